@@ -1,0 +1,21 @@
+"""Learning to reject via density ratios, in JAX.
+
+Data flows one way: logits -> loss table -> score -> threshold -> decision -> metric.
+"""
+
+from jaxreject import divergences, ideal, losses, metrics, rejectors, scores, thresholds, workflow
+from jaxreject._probabilities import logits_from_probs
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "divergences",
+    "ideal",
+    "logits_from_probs",
+    "losses",
+    "metrics",
+    "rejectors",
+    "scores",
+    "thresholds",
+    "workflow",
+]

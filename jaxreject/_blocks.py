@@ -1,0 +1,98 @@
+"""Runs a per-row computation over blocks of rows, so that its temporaries stay in cache."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxreject._numerics import working_dtype
+
+BLOCK = 2**19  # elements
+# With fewer classes than SHORT, a block is turned into tiles of [classes, TILE rows]: vector
+# lanes then run along rows, where a short last axis would leave them idle.
+SHORT = 48
+TILE = 128
+
+
+def map_rows(fn: Callable[..., Any], tables: Sequence[Array], settings: Sequence[Array]) -> Any:
+    """`fn(*tables, *settings, axis=...)` for every row, as a pytree of arrays of leading shape.
+
+    Tables are [..., classes]; a setting is a scalar or has one value a row. `fn` reduces over
+    `axis` and keeps it. Differentiate `whole_rows` instead: the loop transposes badly.
+    """
+    lead = np.broadcast_shapes(*(x.shape[:-1] for x in tables))
+    rows, classes = math.prod(lead), tables[0].shape[-1]
+    if rows * classes <= BLOCK // 8:
+        return whole_rows(fn, tables, settings)
+
+    def blocked() -> Any:
+        flat = [_flatten(x, lead) for x in (*tables, *map(_as_column, settings))]
+        result = _loop(fn, flat, working_dtype(*tables))
+        return jax.tree.map(lambda x: x.reshape(lead), result)
+
+    return lax.platform_dependent(cpu=blocked, default=lambda: whole_rows(fn, tables, settings))
+
+
+def whole_rows(fn: Callable[..., Any], tables: Sequence[Array], settings: Sequence[Array]) -> Any:
+    """As `map_rows`, in one piece."""
+    result = fn(*align(tables, settings), axis=-1)
+    return jax.tree.map(lambda x: x[..., 0], result)
+
+
+def align(tables: Sequence[Array], settings: Sequence[Array]) -> list[Array]:
+    """Tables of one shape and working dtype, then settings that broadcast against them."""
+    dtype = working_dtype(*tables)
+    full = jnp.broadcast_arrays(*(x.astype(dtype) for x in tables))
+    columns = [_as_column(x).astype(dtype) for x in settings]
+    return [*full, *(lax.broadcast_to_rank(x, full[0].ndim) if x.ndim else x for x in columns)]
+
+
+def rowwise(fn: Callable[..., Array]) -> Callable[..., Array]:
+    """`fn(*tables, axis)` as a compiled, blocked and differentiable function of its tables."""
+
+    @jax.custom_jvp
+    def mapped(tables: tuple[Array, ...]) -> Array:
+        return map_rows(fn, tables, ())
+
+    mapped.defjvp(lambda x, dx: jax.jvp(lambda tables: whole_rows(fn, tables, ()), x, dx))
+    return jax.jit(lambda *tables: mapped(tables))
+
+
+def _as_column(setting: Array) -> Array:
+    return setting[..., None] if setting.ndim else setting
+
+
+def _flatten(x: Array, lead: tuple[int, ...]) -> Array:
+    return jnp.broadcast_to(x, (*lead, x.shape[-1])).reshape(-1, x.shape[-1]) if x.ndim else x
+
+
+def _loop(fn: Callable[..., Any], arrays: Sequence[Array], dtype: np.dtype) -> Any:
+    rows, classes = arrays[0].shape
+    tiled = classes < SHORT and rows >= TILE
+    size = min(rows, max(1, (BLOCK // 2 if tiled else BLOCK) // classes))
+    size -= size % TILE if tiled else 0
+
+    def block(x: Array, start: Array) -> Array:
+        if x.ndim == 0:
+            return x.astype(dtype)
+        x = lax.dynamic_slice_in_dim(x, start, size).astype(dtype)
+        return x.reshape(-1, TILE, x.shape[-1]).swapaxes(1, 2) if tiled else x
+
+    def compute(start: Array) -> Any:
+        result = fn(*(block(x, start) for x in arrays), axis=1)
+        return jax.tree.map(lambda x: x.reshape(size), result)
+
+    def step(index: Array, done: Any) -> Any:
+        # The last block overlaps the one before: padding, or slicing off a remainder, would
+        # copy the whole input.
+        start = jnp.minimum(index * size, rows - size)
+        write = functools.partial(lax.dynamic_update_slice_in_dim, start_index=start, axis=0)
+        return jax.tree.map(write, done, compute(start))
+
+    empty = jax.tree.map(lambda x: jnp.zeros(rows, x.dtype), jax.eval_shape(compute, 0))
+    return lax.fori_loop(0, -(-rows // size), step, empty)

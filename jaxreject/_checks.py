@@ -1,0 +1,136 @@
+"""Argument checks. Wrong shapes and wrong concrete values raise; wrong traced values become NaN."""
+
+from collections.abc import Callable
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+
+def is_traced(x: Any) -> bool:
+    return isinstance(x, jax.core.Tracer)
+
+
+def is_readable(x: Any) -> bool:
+    """Whether this process can look at the values of x."""
+    if isinstance(x, list | tuple):
+        return all(map(is_readable, x))
+    return not is_traced(x) and getattr(x, "is_fully_addressable", True)
+
+
+def array(name: str, x: Any) -> Array:
+    """x as a JAX array of real numbers."""
+    try:
+        x = x if isinstance(x, Array) else jnp.asarray(x)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be a rectangular array of numbers") from error
+    if jnp.issubdtype(x.dtype, jnp.complexfloating):
+        raise ValueError(f"{name} must be real, not {x.dtype}")
+    return x
+
+
+def broadcast_shape(**shapes: tuple[int, ...]) -> tuple[int, ...]:
+    try:
+        return np.broadcast_shapes(*shapes.values())
+    except ValueError:
+        found = " and ".join(f"{name} {shape}" for name, shape in shapes.items())
+        raise ValueError(f"the rows of {found} do not broadcast; give the same rows") from None
+
+
+def tables(**named: Any) -> tuple[Array, ...]:
+    """Arrays of shape [..., classes] with the same classes and leading axes that broadcast."""
+    arrays = {name: array(name, x) for name, x in named.items()}
+    for name, x in arrays.items():
+        if x.ndim == 0 or x.shape[-1] == 0:
+            raise ValueError(f"{name} needs classes on its last axis, but has shape {x.shape}")
+    try:
+        chex.assert_equal_shape_suffix([*arrays.values()] * 2, 1)
+    except AssertionError:
+        found = " and ".join(f"{name} has {x.shape[-1]}" for name, x in arrays.items())
+        raise ValueError(f"the numbers of classes must be equal, but {found}") from None
+    broadcast_shape(**{name: x.shape[:-1] for name, x in arrays.items()})
+    return tuple(arrays.values())
+
+
+def same_shape(**named: Any) -> tuple[Array, ...]:
+    """Non-empty arrays of one shape. Nothing broadcasts, so (N, 1) never meets (N,) as N x N."""
+    arrays = {name: array(name, x) for name, x in named.items()}
+    try:
+        chex.assert_equal_shape([*arrays.values()] * 2)
+    except AssertionError:
+        found = " and ".join(f"{name} has shape {x.shape}" for name, x in arrays.items())
+        raise ValueError(f"{found}; give them the same shape, or use jax.vmap") from None
+    for name, x in arrays.items():
+        if x.size == 0:
+            raise ValueError(f"{name} is empty; give at least one row")
+    return tuple(arrays.values())
+
+
+def values(name: str, x: Any, holds: Callable[[Any], Any], wanted: str) -> Array:
+    """x, if `holds(x)` everywhere; `wanted` says in words what that means."""
+    result = array(name, x)
+    if not is_readable(x):
+        return jnp.where(holds(result), result, jnp.nan)
+    host = np.asarray(x)
+    wrong = ~np.asarray(holds(host))
+    if wrong.any():
+        raise ValueError(f"{name} must be {wanted}, but got {host[wrong].flat[0]}")
+    return result
+
+
+def scalar(name: str, x: Array) -> Array:
+    if x.ndim:
+        raise ValueError(f"{name} must be one number, not shape {x.shape}; sweep it with jax.vmap")
+    return x
+
+
+def positive(name: str, x: Any) -> Array:
+    return values(name, x, lambda v: (v > 0) & (v < np.inf), "positive and finite")
+
+
+def finite(name: str, x: Any) -> Array:
+    return values(name, x, lambda v: abs(v) < np.inf, "finite")
+
+
+def number(name: str, x: Any) -> Array:
+    return values(name, x, lambda v: v == v, "a number")
+
+
+def non_negative(name: str, x: Any) -> Array:
+    return values(name, x, lambda v: v >= 0, "at least 0")
+
+
+def share(name: str, x: Any) -> Array:
+    return values(name, x, lambda v: (v >= 0) & (v <= 1), "between 0 and 1")
+
+
+def per_row(name: str, x: Array, rows: tuple[int, ...]) -> Array:
+    """A setting that is one number, or one for each row; it never adds rows."""
+    if broadcast_shape(**{name: x.shape, "the input": rows}) != rows:
+        raise ValueError(
+            f"{name} of shape {x.shape} would multiply rows of shape {rows}; "
+            "give one number or one for each row, or sweep it with jax.vmap"
+        )
+    return x
+
+
+def leading_shape(*arrays: Array) -> tuple[int, ...]:
+    return np.broadcast_shapes(*(x.shape[:-1] for x in arrays))
+
+
+def labels(x: Any, rows: tuple[int, ...], classes: int) -> Array:
+    """Class indices of shape `rows`. A traced label that is no class becomes NaN."""
+    x = values(
+        "labels",
+        x,
+        lambda v: (v * 1 >= 0) & (v * 1 <= classes - 1) & (v % 1 == 0),
+        f"whole numbers from 0 to {classes - 1}",
+    )
+    if x.shape == (*rows, 1):
+        return x[..., 0]
+    if x.shape != rows:
+        raise ValueError(f"labels has shape {x.shape}; give one label a row, shape {rows}")
+    return x

@@ -1,0 +1,153 @@
+"""The one kernel behind every divergence.
+
+With d = log q - log p and phi(x) = e^x - 1 - x, both quantities are sums of non-negative terms:
+
+    KL(p || q) = sum p phi(d)          1 - sum p^(1-s) q^s = sum p [s phi(d) - phi(s d)]
+
+so nothing cancels, provided that d itself is accurate. Derivatives are written by hand from the
+row totals: the backward pass is then elementwise, and has no 0 * inf at zeros.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreject import _blocks
+from jaxreject._numerics import (
+    NEAR,
+    curvature,
+    excess,
+    finite_or_zero,
+    growth,
+    split_near,
+    two_difference,
+)
+
+
+class Totals(NamedTuple):
+    """One number a row each. Those that the caller drops are never computed."""
+
+    top_p: Array
+    top_q: Array
+    log_sum_p: Array  # log sum exp(p - top_p)
+    log_sum_q: Array
+    offset: Array  # log_sum_q - log_sum_p, to its own precision
+    kl: Array
+    bhattacharyya: Array
+    renyi: Array
+
+
+def _log_ratio(p: Array, q: Array, top_p: Array, top_q: Array, offset: Array) -> Array:
+    """d from the difference of the logits, with the rounding of both subtractions put back.
+
+    It is not finite where either probability is zero.
+    """
+    gap, gap_error = two_difference(q, p)
+    shift, shift_error = two_difference(top_q, top_p)
+    return (gap - shift) + (gap_error - (shift_error + offset))
+
+
+def _mixture(log_p: Array, log_q: Array, skew: Array, s: Array) -> Array:
+    """log(p^skew q^s), zero off the support of p, and at s = 0 its limit from above."""
+    absent = (log_p == -jnp.inf) | ((log_q == -jnp.inf) & (s >= 0))
+    return jnp.where(absent, -jnp.inf, skew * log_p + s * log_q)
+
+
+def _totals(p: Array, q: Array, skew: Array, s: Array, *, axis: int) -> Totals:
+    def total(x: Array) -> Array:
+        return x.sum(axis, keepdims=True)
+
+    top_p, top_q = p.max(axis, keepdims=True), q.max(axis, keepdims=True)
+    a, b = p - top_p, q - top_q
+    mix = _mixture(a, b, skew, s)
+    top_g = mix.max(axis, keepdims=True)
+    exp_p, exp_q, exp_g = jnp.exp(a), jnp.exp(b), jnp.exp(mix - top_g)
+    sum_p, sum_q, sum_g = total(exp_p), total(exp_q), total(exp_g)
+    log_sum_p, log_sum_q = jnp.log(sum_p), jnp.log(sum_q)
+    # An error e in the offset adds e^2 / 2 to KL, so it is taken from the summed differences.
+    change = total(exp_q - exp_p) / sum_p
+    offset = jnp.where(jnp.abs(change) < NEAR, jnp.log1p(change), log_sum_q - log_sum_p)
+    d = _log_ratio(p, q, top_p, top_q, offset)
+    prob_p, prob_q = exp_p * (1 / sum_p), exp_q * (1 / sum_q)
+
+    impossible = (q == -jnp.inf) & (p > -jnp.inf)
+    kl = total(jnp.where(impossible, jnp.inf, excess(prob_p, prob_q, d)))
+
+    # The log-sum-exp form is accurate unless the coefficient is near 1.
+    log_coefficient = jnp.where(jnp.isinf(top_g), top_g, top_g + jnp.log(sum_g))
+    far = skew * log_sum_p + s * log_sum_q - log_coefficient
+    # Expanding about the distribution with the larger exponent keeps the two phi terms apart.
+    swap = s > skew
+    base, other = jnp.where(swap, prob_q, prob_p), jnp.where(swap, prob_p, prob_q)
+    t, x = jnp.minimum(s, skew), jnp.where(swap, -d, d)
+    tx = t * x
+    close = t * excess(base, other, x) - base * tx * tx * curvature(tx)
+    apart = t * (other - base) - (exp_g * (jnp.exp(-far) / sum_g) - base)
+    deficit = total(jnp.where(jnp.abs(tx) < NEAR, close, apart))
+    distance = jnp.where(jnp.abs(far) < NEAR, -jnp.log1p(-deficit), far)
+
+    invalid = jnp.isnan(sum_p + sum_q)
+    kl = jnp.where(invalid, jnp.nan, kl)
+    distance = jnp.where(invalid, jnp.nan, jnp.where(t >= 0, jnp.abs(distance), distance))
+    renyi = jnp.where(s == 0, kl, distance / s)
+    return Totals(top_p, top_q, log_sum_p, log_sum_q, offset, kl, distance, renyi)
+
+
+@jax.custom_jvp
+def totals(p: Array, q: Array, skew: Array, s: Array) -> Totals:
+    """Divergences of logits q from logits p. s is 1 - skew, given apart as either may be tiny."""
+    return _blocks.map_rows(_totals, (p, q), (skew, s))
+
+
+@totals.defjvp
+def _totals_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Totals, Totals]:
+    result = totals(*primals)
+    p, q, skew, s = _blocks.align(primals[:2], primals[2:])
+    dp, dq, ds = _blocks.align(tangents[:2], tangents[3:])
+    # Rows with a NaN or infinite answer get a zero derivative, from inputs made harmless, so that
+    # they cannot spoil the gradient of a parameter that all rows share.
+    valid = ~jnp.isnan(result.kl)[..., None]
+    row = Totals(*(jnp.where(valid, finite_or_zero(x[..., None]), 0) for x in result))
+    p, q = jnp.where(valid, p, 0), jnp.where(valid, q, 0)
+    log_p, log_q = p - row.top_p - row.log_sum_p, q - row.top_q - row.log_sum_q
+    prob_p, prob_q = jnp.exp(log_p), jnp.exp(log_q)
+    common = (p > -jnp.inf) & (q > -jnp.inf)
+    p, q = jnp.where(common, p, 0), jnp.where(common, q, 0)
+    d = _log_ratio(p, q, row.top_p, row.top_q, row.offset)
+
+    def on_common(x: Array) -> Array:
+        return jnp.where(common, x, jnp.inf)
+
+    def combine(value: Array, by_p: Array, by_q: Array, by_s: Array | None = None) -> Array:
+        keep = jnp.isfinite(value)[..., None]
+        tangent = (jnp.where(keep, by_p, 0) * dp + jnp.where(keep, by_q, 0) * dq).sum(-1)
+        if by_s is None:
+            return tangent
+        return tangent + (jnp.where(keep, by_s, 0).sum(-1, keepdims=True) * ds)[..., 0]
+
+    dkl = combine(result.kl, -prob_p * (d + row.kl), growth(prob_p, prob_q, on_common(d)))
+
+    # g is the normalised geometric mixture; u = log(g / p) and v = log(q / g).
+    log_g = skew * jnp.where(common, log_p, 0) + s * jnp.where(common, log_q, 0)
+    g = jnp.where(common, jnp.exp(jnp.minimum(log_g + row.bhattacharyya, 1)), 0)
+    u, v = on_common(s * d + row.bhattacharyya), on_common(skew * d - row.bhattacharyya)
+    q_less_g, toward_p = growth(g, prob_q, v), excess(g, prob_p, -u)
+    # d/ds = KL(g || q) - KL(g || p), less what p and q hold outside their common support.
+    by_s = jnp.where(common, excess(g, prob_q, v) - toward_p, 0)
+    outside = jnp.where(common, 0, prob_q - prob_p)
+    ddistance = combine(
+        result.bhattacharyya, -skew * growth(prob_p, g, u), s * q_less_g, by_s + outside
+    )
+
+    # Renyi's derivatives are those above over s; the division is done inside the series.
+    near, small = split_near(u)
+    slope, divisor = jnp.where(near, d + row.renyi, 0), jnp.where(s == 0, 1, s)
+    gain = jnp.where(near, prob_p * slope * (1 + small * curvature(small)), (g - prob_p) / divisor)
+    spread = jnp.where(near, g * slope * slope * curvature(-small), toward_p / divisor**2)
+    drenyi = combine(result.renyi, -skew * gain, q_less_g, -spread)
+
+    dsum_p, dsum_q = (prob_p * dp).sum(-1), (prob_q * dq).sum(-1)
+    zero = jnp.zeros_like(result.kl)
+    return result, Totals(zero, zero, dsum_p, dsum_q, dsum_q - dsum_p, dkl, ddistance, drenyi)

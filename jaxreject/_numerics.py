@@ -1,0 +1,121 @@
+"""Log-space helpers that keep their relative accuracy, and their derivatives, at zeros."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+# Below this magnitude e^x - 1 - x comes from its series; above it the subtraction is harmless.
+NEAR = 0.5
+
+
+def working_dtype(*arrays: Any) -> np.dtype:
+    """float64 if an array asks for it and it is enabled, otherwise float32."""
+    types = [jax.typeof(x) for x in arrays]
+    floats = [t for t in types if jnp.issubdtype(t.dtype, jnp.floating) and not t.weak_type]
+    wide = not floats or any(t.dtype == np.float64 for t in floats)
+    return np.dtype(jax.dtypes.canonicalize_dtype(np.float64 if wide else np.float32))
+
+
+def promote(*arrays: Any) -> tuple[Array, ...]:
+    """The arrays in their common working dtype."""
+    dtype = working_dtype(*arrays)
+    return tuple(jnp.asarray(x, dtype) for x in arrays)
+
+
+def finite_or_zero(x: Array) -> Array:
+    return jnp.where(jnp.isfinite(x), x, 0)
+
+
+def curvature(x: Array) -> Array:
+    """(e^x - 1 - x) / x^2, to working precision for |x| < NEAR."""
+    last = 16 if x.dtype == np.float64 else 7
+    total = x / math.factorial(last) + 1 / math.factorial(last - 1)
+    for k in range(last - 2, 1, -1):
+        total = total * x + 1 / math.factorial(k)
+    return total
+
+
+def split_near(x: Array) -> tuple[Array, Array]:
+    """Where the series applies, and x made safe to put through it."""
+    near = jnp.abs(x) < NEAR
+    return near, jnp.where(near, x, 0)
+
+
+def growth(base: Array, other: Array, x: Array) -> Array:
+    """other - base without cancellation, given other = base e^x."""
+    near, small = split_near(x)
+    return jnp.where(near, base * small * (1 + small * curvature(small)), other - base)
+
+
+def excess(base: Array, other: Array, x: Array) -> Array:
+    """base (e^x - 1 - x), given other = base e^x. An infinite x drops the term base x."""
+    near, small = split_near(x)
+    far = other - base - base * finite_or_zero(x)
+    return jnp.where(near, base * small * small * curvature(small), far)
+
+
+def two_difference(a: Array, b: Array) -> tuple[Array, Array]:
+    """a - b as its rounded value and its rounding error (Knuth's two-sum)."""
+    rounded = a - b
+    part = rounded - a
+    return rounded, lax.stop_gradient((a - (rounded - part)) - (b + part))
+
+
+def logsumexp(x: Array, axis: int | None = None, keepdims: bool = False) -> Array:
+    """`jax.nn.logsumexp`, with a zero gradient in place of NaN where every term is -inf."""
+    empty = jnp.all(x == -jnp.inf, axis, keepdims=True)
+    total = jax.nn.logsumexp(jnp.where(empty, 0, x), axis, keepdims=True)
+    total = jnp.where(empty, -jnp.inf, total)
+    return total if keepdims else total.squeeze(axis)
+
+
+class Softmax(NamedTuple):
+    """A softmax held as its top class and the rest, so that 1 - max probability keeps its digits.
+
+    Rows that are no distribution (NaN, +inf, all -inf) are made uniform and marked in `valid`.
+    """
+
+    valid: Array
+    is_top: Array
+    gaps: Array  # logits less the top one
+    rest: Array  # exp(gaps), with 0 at the top class
+    tail: Array  # the sum of rest
+
+    @property
+    def log_probs(self) -> Array:
+        return self.gaps - jnp.log1p(self.tail)
+
+    def or_nan(self, x: Array) -> Array:
+        return jnp.where(self.valid, x, jnp.nan)
+
+
+def softmax_parts(logits: Array, axis: int = -1) -> Softmax:
+    (logits,) = promote(logits)
+    axis %= logits.ndim
+    fixed = lax.stop_gradient(logits)
+    peak = jnp.where(jnp.isnan(fixed), jnp.inf, fixed).max(axis, keepdims=True)
+    valid = jnp.isfinite(peak)
+    # A float minimum vectorises on the CPU, where argmax does not.
+    index = lax.broadcasted_iota(logits.dtype, logits.shape, axis)
+    first = jnp.where(fixed == peak, index, jnp.inf).min(axis, keepdims=True)
+    is_top = (index == first) & (fixed == peak)
+    logits = jnp.where(valid, logits, 0)
+    gaps = logits - jnp.where(is_top, logits, 0).sum(axis, keepdims=True)
+    rest = jnp.where(is_top, 0, jnp.exp(gaps))
+    return Softmax(valid, is_top, gaps, rest, rest.sum(axis, keepdims=True))
+
+
+def to_ordinal(x: Array) -> Array:
+    """Integers in the order of the floats x, one apart for neighbouring floats."""
+    integer = np.dtype(f"int{8 * x.dtype.itemsize}")
+    bits = lax.bitcast_convert_type(x, integer)
+    return jnp.where(bits < 0, -(bits & np.iinfo(integer).max), bits)
+
+
+def from_ordinal(k: Array) -> Array:
+    magnitude = lax.bitcast_convert_type(jnp.abs(k), np.dtype(f"float{8 * k.dtype.itemsize}"))
+    return jnp.where(k < 0, -magnitude, magnitude)

@@ -1,0 +1,117 @@
+"""Loss tables of shape [..., classes]: the model's loss if each label were the true one.
+
+A row of logits that is no distribution (NaN, +inf, or all -inf) gives a row of NaN. The
+prediction is the first class with the largest logit.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxreject import _blocks, _checks
+from jaxreject._numerics import promote, softmax_parts
+
+__all__ = ["at_labels", "brier", "cost_sensitive", "log_loss", "relative_log_loss", "zero_one"]
+
+
+def zero_one(logits: ArrayLike) -> Array:
+    """0 at the predicted class and 1 elsewhere.
+
+    >>> print(zero_one([0.0, 2.0, 1.0]))
+    [1. 0. 1.]
+    """
+    return _zero_one(*_checks.tables(logits=logits))
+
+
+def log_loss(logits: ArrayLike) -> Array:
+    """-log probability (Example 1); inf at a zero.
+
+    >>> print(f"{log_loss([30.0, 0.0])[0]:.2e}")
+    9.36e-14
+    """
+    return _log_loss(*_checks.tables(logits=logits))
+
+
+def brier(logits: ArrayLike) -> Array:
+    """The squared distance from the probabilities to each one-hot label, between 0 and 2.
+
+    >>> print(brier([0.0, 0.0]))
+    [0.5 0.5]
+    """
+    return _brier(*_checks.tables(logits=logits))
+
+
+def cost_sensitive(logits: ArrayLike, costs: ArrayLike) -> Array:
+    """`costs[true, predicted]` for each true class, at the model's most probable class.
+
+    >>> print(cost_sensitive([2.0, 0.0], [[0.0, 1.0], [5.0, 0.0]]))
+    [0. 5.]
+    """
+    (logits,), costs = _checks.tables(logits=logits), _checks.number("costs", costs)
+    wanted = (logits.shape[-1],) * 2
+    if costs.shape != wanted:
+        raise ValueError(f"costs must have shape {wanted}, [true, predicted], not {costs.shape}")
+    return _cost_sensitive(logits, costs)
+
+
+def relative_log_loss(reference: ArrayLike, logits: ArrayLike) -> Array:
+    """log reference - log model (Eq. 14), which may be negative.
+
+    It is inf at a zero of the model, -inf at a zero of the reference, and 0 where both are zero.
+
+    >>> print(relative_log_loss([0.0, -jnp.inf], [0.0, 0.0]).round(3))
+    [0.693  -inf]
+    """
+    return _relative_log_loss(*_checks.tables(reference=reference, logits=logits))
+
+
+def at_labels(loss: ArrayLike, labels: ArrayLike) -> Array:
+    """The loss of each row at its label, which is a class index from 0.
+
+    >>> print(at_labels([[0.0, 1.0], [2.0, 3.0]], [1, 0]))
+    [1. 2.]
+    """
+    (loss,) = _checks.tables(loss=loss)
+    return _at_labels(loss, _checks.labels(labels, loss.shape[:-1], loss.shape[-1]))
+
+
+@jax.jit
+def _zero_one(logits: Array) -> Array:
+    parts = softmax_parts(logits)
+    return parts.or_nan((~parts.is_top).astype(parts.tail.dtype))
+
+
+@jax.jit
+def _log_loss(logits: Array) -> Array:
+    parts = softmax_parts(logits)
+    return parts.or_nan(jnp.log1p(parts.tail) - parts.gaps)
+
+
+@jax.jit
+def _brier(logits: Array) -> Array:
+    parts = softmax_parts(logits)
+    top, rest = 1 / (1 + parts.tail), parts.rest / (1 + parts.tail)
+    squares = (rest**2).sum(-1, keepdims=True)
+    right, wrong = (parts.tail * top) ** 2, top**2 + 1 - 2 * rest
+    return parts.or_nan(squares + jnp.where(parts.is_top, right, wrong))
+
+
+@jax.jit
+def _cost_sensitive(logits: Array, costs: Array) -> Array:
+    (logits,) = promote(logits)
+    return softmax_parts(logits).or_nan(costs.astype(logits.dtype).T[logits.argmax(-1)])
+
+
+@jax.jit
+def _relative_log_loss(reference: Array, logits: Array) -> Array:
+    reference_loss, model_loss = map(_log_loss, _blocks.align((reference, logits), ()))
+    neither = jnp.isinf(reference_loss) & jnp.isinf(model_loss)
+    return jnp.where(neither, 0, model_loss - reference_loss)
+
+
+@jax.jit
+def _at_labels(loss: Array, labels: Array) -> Array:
+    (loss,) = promote(loss)
+    picked = jnp.take_along_axis(loss, labels.astype(jnp.int32)[..., None], -1)[..., 0]
+    return jnp.where(jnp.isnan(labels), jnp.nan, picked)

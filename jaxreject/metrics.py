@@ -1,0 +1,180 @@
+"""How well a score or a set of decisions rejects.
+
+Every argument holds one number a row and all have one shape; rows on several axes are pooled.
+Rows are accepted from the lowest score up, NaN last. Ties are averaged over their orders, so
+no result depends on the order of the rows.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxreject import _checks, _ranking
+from jaxreject._numerics import finite_or_zero, promote
+
+__all__ = [
+    "DeferralCurve",
+    "RiskCoverage",
+    "augrc",
+    "aurc",
+    "deferral_curve",
+    "excess_aurc",
+    "rejection_risk",
+    "risk_coverage",
+    "selective_risk",
+]
+
+
+class RiskCoverage(NamedTuple):
+    """The share of rows accepted, from 1/n to 1, and their mean loss."""
+
+    coverage: Array
+    risk: Array
+
+
+class DeferralCurve(NamedTuple):
+    """The share of rows handed to the expert, from 0 to 1, and the cascade's mean loss."""
+
+    deferred: Array
+    risk: Array
+
+
+def risk_coverage(score: ArrayLike, loss: ArrayLike) -> RiskCoverage:
+    """The selective risk with 1, 2, ..., n rows accepted.
+
+    >>> print(risk_coverage([1.0, 2.0], [0.0, 1.0]).risk)
+    [0.  0.5]
+    """
+    return _risk_coverage(*_checks.same_shape(score=score, loss=loss))
+
+
+def aurc(score: ArrayLike, loss: ArrayLike) -> Array:
+    """The area under the risk-coverage curve: the mean selective risk over 1 to n accepted rows.
+
+    >>> print(f"{aurc([1, 2, 3, 4], [0, 1, 0, 1]):.4f}")
+    0.3333
+    """
+    return _aurc(*_checks.same_shape(score=score, loss=loss))
+
+
+def augrc(score: ArrayLike, loss: ArrayLike) -> Array:
+    """The trapezoid area, over coverage 0 to 1, under (total accepted loss) / n.
+
+    >>> print(augrc([1, 2, 3, 4], [0, 1, 0, 1]))
+    0.1875
+    """
+    return _augrc(*_checks.same_shape(score=score, loss=loss))
+
+
+def excess_aurc(score: ArrayLike, loss: ArrayLike) -> Array:
+    """AURC less that of ranking by the loss itself; never negative.
+
+    >>> print(excess_aurc([1, 2, 3], [0, 0, 1]))
+    0.0
+    """
+    return _excess_aurc(*_checks.same_shape(score=score, loss=loss))
+
+
+def selective_risk(rejected: ArrayLike, loss: ArrayLike) -> Array:
+    """The mean loss of accepted rows, weighted by 1 - rejected; NaN if none is accepted.
+
+    `rejected` may be soft. The loss of a fully rejected row is ignored, even if NaN or infinite.
+
+    >>> print(selective_risk([False, False, True], [0.0, 1.0, jnp.inf]))
+    0.5
+    """
+    return _selective_risk(*_decisions(rejected, loss))
+
+
+def rejection_risk(rejected: ArrayLike, loss: ArrayLike, cost: ArrayLike) -> Array:
+    """mean((1 - rejected) loss + cost rejected) (Eq. 2).
+
+    `rejected` may be soft, and `cost` one number or one a row. The loss of a fully rejected row
+    is ignored, even if NaN or infinite.
+
+    >>> print(rejection_risk([False, True], [0.0, 1.0], 0.5))
+    0.25
+    """
+    rejected, loss = _decisions(rejected, loss)
+    cost = _checks.per_row("cost", _checks.finite("cost", cost), loss.shape)
+    return _rejection_risk(rejected, loss, cost)
+
+
+def deferral_curve(score: ArrayLike, loss: ArrayLike, expert_loss: ArrayLike) -> DeferralCurve:
+    """The mean loss of a cascade that hands its 0, 1, ..., n highest scores to an expert.
+
+    >>> print(deferral_curve([1.0, 2.0], [0.0, 1.0], [1.0, 0.0]).risk)
+    [0.5 0.  0.5]
+    """
+    return _deferral_curve(*_checks.same_shape(score=score, loss=loss, expert_loss=expert_loss))
+
+
+def _decisions(rejected: ArrayLike, loss: ArrayLike) -> tuple[Array, ...]:
+    if _checks.array("rejected", rejected).dtype != bool:
+        rejected = _checks.share("rejected", rejected)
+    return _checks.same_shape(rejected=rejected, loss=loss)
+
+
+def _rows(*arrays: Array) -> tuple[Array, ...]:
+    return tuple(x.ravel() for x in promote(*arrays))
+
+
+def _counts(first: int, like: Array) -> Array:
+    return jnp.arange(first, like.size + 1, dtype=jnp.int32).astype(like.dtype)
+
+
+@jax.jit
+def _risk_coverage(score: Array, loss: Array) -> RiskCoverage:
+    score, loss = _rows(score, loss)
+    accepted = _counts(1, loss)
+    total = _ranking.running_total(_ranking.rank(score), loss)
+    return RiskCoverage(accepted / loss.size, total / accepted)
+
+
+@jax.jit
+def _aurc(score: Array, loss: Array) -> Array:
+    return _risk_coverage(score, loss).risk.mean()
+
+
+@jax.jit
+def _augrc(score: Array, loss: Array) -> Array:
+    score, loss = _rows(score, loss)
+    total = _ranking.running_total(_ranking.rank(score), loss) / loss.size
+    return (total[:-1].sum() + total[-1] / 2) / loss.size
+
+
+@jax.jit
+def _excess_aurc(score: Array, loss: Array) -> Array:
+    score, loss = _rows(score, loss)
+    gap = (_risk_coverage(score, loss).risk - _risk_coverage(loss, loss).risk).mean()
+    return jnp.where(gap < 0, 0, gap)
+
+
+def _kept_loss(rejected: Array, loss: Array) -> Array:
+    usable = (1 - rejected) * finite_or_zero(loss)
+    return jnp.where(jnp.isfinite(loss) | (rejected == 1), usable, loss)
+
+
+@jax.jit
+def _selective_risk(rejected: Array, loss: Array) -> Array:
+    rejected, loss = promote(rejected, loss)
+    return _kept_loss(rejected, loss).sum() / (1 - rejected).sum()
+
+
+@jax.jit
+def _rejection_risk(rejected: Array, loss: Array, cost: Array) -> Array:
+    rejected, loss = promote(rejected, loss)
+    cost = jnp.broadcast_to(cost.astype(loss.dtype), loss.shape)
+    return (_kept_loss(rejected, loss) + cost * rejected).mean()
+
+
+@jax.jit
+def _deferral_curve(score: Array, loss: Array, expert_loss: Array) -> DeferralCurve:
+    score, loss, expert_loss = _rows(score, loss, expert_loss)
+    ranking = _ranking.rank(score)
+    kept = jnp.pad(_ranking.running_total(ranking, loss), (1, 0))[::-1]
+    handed = jnp.pad(_ranking.running_total(ranking.reversed(), expert_loss), (1, 0))
+    return DeferralCurve(_counts(0, loss) / loss.size, (kept + handed) / loss.size)

@@ -1,0 +1,201 @@
+"""Scores: one number a row, and the higher it is, the more reason to reject.
+
+The reference (true posterior, human votes, a stronger model) comes first, as logits. A row that
+is no distribution scores NaN, which every rejector rejects.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxreject import _blocks, _checks, _kernel, _tilt
+from jaxreject._numerics import finite_or_zero, softmax_parts, working_dtype
+
+__all__ = [
+    "bhattacharyya",
+    "entropy",
+    "expected_error",
+    "joint",
+    "kl_and_bhattacharyya",
+    "least_confidence",
+    "margin",
+    "marginal",
+    "max_logit_pnorm",
+]
+
+
+def marginal(reference: ArrayLike, loss: ArrayLike) -> Array:
+    """The conditional risk E[loss] under the reference: Chow's score (Theorems 2.1 and 2.2).
+
+    The loss at a zero of the reference is ignored, even when it is infinite.
+
+    >>> print(marginal([0.0, 0.0, -jnp.inf], [0.0, 1.0, jnp.inf]))
+    0.5
+    """
+    return _marginal(*_checks.tables(reference=reference, loss=loss))
+
+
+def joint(reference: ArrayLike, loss: ArrayLike, lam: ArrayLike) -> Array:
+    """-lam log E[exp(-loss / lam)] under the reference (Theorem 3.1).
+
+    It rises from the least loss on the reference's support, as lam -> 0, to the marginal score.
+    It is inf only when the loss is inf on all of that support.
+
+    >>> print(f"{joint([0.0, 0.0], [0.0, 1.0], 1.0):.4f}")
+    0.3799
+    """
+    reference, loss = _checks.tables(reference=reference, loss=loss)
+    return _joint(reference, loss, _lam(lam, reference, loss))
+
+
+def bhattacharyya(reference: ArrayLike, logits: ArrayLike, lam: ArrayLike) -> Array:
+    """B(reference || model) at skew 1 - 1/lam (Theorem 4.1), accurate for huge lam too.
+
+    It is the joint score of the relative log-loss, over lam, and is inf only for disjoint
+    supports. Use lam > 1. Otherwise the sum runs over the reference's support: with no zeros the
+    score is then 0 at lam = 1, and below 1 it is negative and can prefer the worse model.
+
+    >>> print(f"{bhattacharyya([0.0, 0.0], [0.0, -jnp.inf], 2.0):.4f}")
+    0.3466
+    """
+    reference, logits = _checks.tables(reference=reference, logits=logits)
+    return _bhattacharyya(reference, logits, _lam(lam, reference, logits))
+
+
+def kl_and_bhattacharyya(
+    reference: ArrayLike, logits: ArrayLike, lam: ArrayLike
+) -> tuple[Array, Array]:
+    """KL(reference || model) (Corollary 1) and `bhattacharyya`, from one pass over the input.
+
+    A zero of the model where the reference has mass makes KL inf.
+
+    >>> kl, b = kl_and_bhattacharyya([0.0, 0.0], [0.0, 1.0], 2.0)
+    >>> print(f"{kl:.4f} {b:.4f}")
+    0.1201 0.0291
+    """
+    reference, logits = _checks.tables(reference=reference, logits=logits)
+    return _kl_and_bhattacharyya(reference, logits, _lam(lam, reference, logits))
+
+
+def expected_error(reference: ArrayLike, logits: ArrayLike) -> Array:
+    """1 - reference[prediction], summed from the other classes: Chow's score for 0-1 error.
+
+    >>> print(f"{expected_error([0.0, 1.0], [5.0, 0.0]):.4f}")
+    0.7311
+    """
+    return _expected_error(*_checks.tables(reference=reference, logits=logits))
+
+
+def least_confidence(logits: ArrayLike) -> Array:
+    """1 - max probability, summed from the tail so that confident rows do not tie at 0.
+
+    >>> print(f"{least_confidence([30.0, 0.0]):.2e}")
+    9.36e-14
+    """
+    return _least_confidence(*_checks.tables(logits=logits))
+
+
+def entropy(logits: ArrayLike) -> Array:
+    """-sum p log p in nats; a zero adds nothing.
+
+    >>> print(f"{entropy([1.0, 1.0, 1.0, -jnp.inf]):.4f}")
+    1.0986
+    """
+    return _entropy(*_checks.tables(logits=logits))
+
+
+def margin(logits: ArrayLike) -> Array:
+    """1 - (largest probability - second largest): 1 at a tie, 0 when certain.
+
+    >>> print(f"{margin(jnp.log(jnp.array([0.6, 0.3, 0.1]))):.4f}")
+    0.7000
+    """
+    return _margin(*_checks.tables(logits=logits))
+
+
+def max_logit_pnorm(logits: ArrayLike, p: ArrayLike = 2.0) -> Array:
+    """-max(z) / ||z||_p for the centred logits z, which no temperature changes.
+
+    Classes at -inf are left out. Equal logits score 0, and a single possible class -1.
+
+    >>> print(f"{max_logit_pnorm([2.0, 0.0]):.4f}")
+    -0.7071
+    """
+    return _max_logit_pnorm(
+        *_checks.tables(logits=logits), _checks.scalar("p", _checks.positive("p", p))
+    )
+
+
+def _lam(lam: ArrayLike, *tables: Array) -> Array:
+    return _checks.per_row("lam", _checks.positive("lam", lam), _checks.leading_shape(*tables))
+
+
+def _mean_loss(reference: Array, loss: Array, axis: int) -> Array:
+    parts = softmax_parts(reference, axis)
+    loss = jnp.where(parts.gaps == -jnp.inf, 0, loss)
+    # An infinite loss counts even where its probability underflows.
+    terms = jnp.where(jnp.isfinite(loss), jnp.exp(parts.log_probs) * finite_or_zero(loss), loss)
+    mean = terms.sum(axis, keepdims=True)
+    return parts.or_nan(jnp.where(jnp.isfinite(mean), mean, jax.lax.stop_gradient(mean)))
+
+
+_marginal = _blocks.rowwise(_mean_loss)
+
+
+@jax.jit
+def _joint(reference: Array, loss: Array, lam: Array) -> Array:
+    return _tilt.tilted_mean(reference, loss, lam.astype(working_dtype(reference, loss)))
+
+
+@jax.jit
+def _kl_and_bhattacharyya(reference: Array, logits: Array, lam: Array) -> tuple[Array, Array]:
+    lam = lam.astype(working_dtype(reference, logits))
+    skew = jnp.where(lam < 2, (lam - 1) / lam, 1 - 1 / lam)
+    totals = _kernel.totals(reference, logits, skew, 1 / lam)
+    return totals.kl, totals.bhattacharyya
+
+
+@jax.jit
+def _bhattacharyya(reference: Array, logits: Array, lam: Array) -> Array:
+    return _kl_and_bhattacharyya(reference, logits, lam)[1]
+
+
+@_blocks.rowwise
+def _expected_error(reference: Array, logits: Array, axis: int) -> Array:
+    parts = softmax_parts(logits, axis)
+    return parts.or_nan(_mean_loss(reference, (~parts.is_top).astype(logits.dtype), axis))
+
+
+@_blocks.rowwise
+def _least_confidence(logits: Array, axis: int) -> Array:
+    parts = softmax_parts(logits, axis)
+    return parts.or_nan(parts.tail / (1 + parts.tail))
+
+
+@_blocks.rowwise
+def _entropy(logits: Array, axis: int) -> Array:
+    parts = softmax_parts(logits, axis)
+    surprise = -(parts.rest * finite_or_zero(parts.gaps)).sum(axis, keepdims=True)
+    return parts.or_nan(jnp.log1p(parts.tail) + surprise / (1 + parts.tail))
+
+
+@_blocks.rowwise
+def _margin(logits: Array, axis: int) -> Array:
+    parts = softmax_parts(logits, axis)
+    return parts.or_nan((parts.tail + parts.rest.max(axis, keepdims=True)) / (1 + parts.tail))
+
+
+@jax.jit
+def _max_logit_pnorm(logits: Array, p: Array) -> Array:
+    parts = softmax_parts(logits)
+    present, gaps = parts.gaps > -jnp.inf, finite_or_zero(parts.gaps)
+    count, p = present.sum(-1, keepdims=True, dtype=gaps.dtype), p.astype(gaps.dtype)
+    top = -gaps.sum(-1, keepdims=True) / count
+    size = jnp.where(present, jnp.abs(gaps + top), 0)
+    # Dividing by the largest entry keeps a high power from overflowing.
+    scale = jnp.where(top > 0, size.max(-1, keepdims=True), 1)
+    powers = jnp.where(size > 0, (jnp.where(size > 0, size, 1) / scale) ** p, 0)
+    norm = jnp.where(top > 0, powers.sum(-1, keepdims=True), 1) ** (1 / p)
+    score = jnp.where(count == 1, -1, -top / (scale * norm))
+    return parts.or_nan(jnp.where(jnp.isnan(p), jnp.nan, score))[..., 0]

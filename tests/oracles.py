@@ -1,0 +1,56 @@
+"""The definitions, in 60-digit arithmetic, and made-up model outputs."""
+
+import mpmath as mp
+import numpy as np
+from scipy.special import softmax
+
+mp.mp.dps = 60
+
+
+def exact(xs):
+    return [x if isinstance(x, mp.mpf) else mp.mpf(float(x)) for x in xs]
+
+
+def probs(logits):
+    weights = [mp.exp(x) for x in exact(logits)]
+    total = mp.fsum(weights)
+    return [w / total for w in weights]
+
+
+def kl(p, q):
+    pairs = zip(probs(p), probs(q), strict=True)
+    return mp.fsum(a * mp.log(a / b) if b else mp.inf for a, b in pairs if a)
+
+
+def bhattacharyya(p, q, skew):
+    pairs = zip(probs(p), probs(q), strict=True)
+    return -mp.log(mp.fsum(a**skew * b ** (1 - skew) for a, b in pairs if a and b))
+
+
+def renyi(p, q, order):
+    return kl(p, q) if order == 1 else bhattacharyya(p, q, order) / (1 - order)
+
+
+def joint(p, loss, lam):
+    pairs = zip(probs(p), exact(loss), strict=True)
+    return -lam * mp.log(mp.fsum(a * mp.exp(-x / lam) for a, x in pairs if a))
+
+
+def derivative(fn, point, *indices):
+    """A partial derivative of fn(list of numbers), by central differences."""
+    if not indices:
+        return fn(point)
+    step = mp.mpf("1e-15")
+    up, down = exact(point), exact(point)
+    up[indices[0]] += step
+    down[indices[0]] -= step
+    return (derivative(fn, up, *indices[1:]) - derivative(fn, down, *indices[1:])) / (2 * step)
+
+
+def outputs(rows=400, classes=4, seed=0):
+    """A noisy model's logits, labels, and the logits that the labels were drawn from."""
+    rng = np.random.default_rng(seed)
+    reference = 3 * rng.standard_normal((rows, classes))
+    labels = (softmax(reference, -1).cumsum(-1) < rng.random((rows, 1))).sum(-1)
+    model = reference + 1.5 * rng.standard_normal((rows, classes))
+    return model.astype(np.float32), labels, reference.astype(np.float32)

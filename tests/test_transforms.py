@@ -1,0 +1,136 @@
+"""Every public function of the pure core, under each transformation and dtype."""
+
+import subprocess
+import sys
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import jaxreject as jr
+from jaxreject import divergences, ideal, losses, metrics, rejectors, scores, thresholds
+
+# Each takes two [6, 3] tables and a number between 0 and 1.
+CALLS = {
+    jr.logits_from_probs: lambda f, p, q, t: f(abs(p)),
+    divergences.kl: lambda f, p, q, t: f(p, q),
+    divergences.bhattacharyya: lambda f, p, q, t: f(p, q, t),
+    divergences.bhattacharyya_coefficient: lambda f, p, q, t: f(p, q, t),
+    divergences.renyi: lambda f, p, q, t: f(p, q, 3 * t),
+    divergences.chernoff: lambda f, p, q, t: f(p, q),
+    losses.zero_one: lambda f, p, q, t: f(p),
+    losses.log_loss: lambda f, p, q, t: f(p),
+    losses.brier: lambda f, p, q, t: f(p),
+    losses.cost_sensitive: lambda f, p, q, t: f(p, q[:3]),
+    losses.relative_log_loss: lambda f, p, q, t: f(p, q),
+    losses.at_labels: lambda f, p, q, t: f(p, np.arange(6) % 3),
+    scores.marginal: lambda f, p, q, t: f(p, q),
+    scores.joint: lambda f, p, q, t: f(p, q, t),
+    scores.bhattacharyya: lambda f, p, q, t: f(p, q, 1 + t),
+    scores.kl_and_bhattacharyya: lambda f, p, q, t: f(p, q, 1 + t),
+    scores.expected_error: lambda f, p, q, t: f(p, q),
+    scores.least_confidence: lambda f, p, q, t: f(p),
+    scores.entropy: lambda f, p, q, t: f(p),
+    scores.margin: lambda f, p, q, t: f(p),
+    scores.max_logit_pnorm: lambda f, p, q, t: f(p, 2 + t),
+    rejectors.reject: lambda f, p, q, t: f(p, t),
+    rejectors.chow: lambda f, p, q, t: f(p, q, t),
+    rejectors.density_ratio: lambda f, p, q, t: f(p, t),
+    rejectors.kl: lambda f, p, q, t: f(p, q, t),
+    rejectors.bhattacharyya: lambda f, p, q, t: f(p, q, 2.0, t),
+    rejectors.predict: lambda f, p, q, t: f(p, q[:, 0] > 0),
+    thresholds.for_coverage: lambda f, p, q, t: f(p, t),
+    metrics.risk_coverage: lambda f, p, q, t: f(p, q),
+    metrics.aurc: lambda f, p, q, t: f(p, q),
+    metrics.augrc: lambda f, p, q, t: f(p, q),
+    metrics.excess_aurc: lambda f, p, q, t: f(p, q),
+    metrics.selective_risk: lambda f, p, q, t: f(abs(p) / 8, q),
+    metrics.rejection_risk: lambda f, p, q, t: f(abs(p) / 8, q, t),
+    metrics.deferral_curve: lambda f, p, q, t: f(p, q, -q),
+    ideal.log_ratio: lambda f, p, q, t: f(p, q, t),
+    ideal.marginal_log_ratio: lambda f, p, q, t: f(p, q, t),
+    ideal.joint_log_ratio: lambda f, p, q, t: f(p, q, t),
+    ideal.marginal_normalizer: lambda f, p, q, t: f(p, q, t),
+    ideal.joint_normalizer: lambda f, p, q, t: f(p, q, t),
+    ideal.tau_from_cost: lambda f, p, q, t: f(p, 1 + t, q[0]),
+    ideal.cost_from_tau: lambda f, p, q, t: f(abs(p), t, q[0]),
+    ideal.kappa_from_tau: lambda f, p, q, t: f(abs(p), t, q[0], joint=True),
+    ideal.tau_from_kappa: lambda f, p, q, t: f(p, 1 + t, q[0], joint=True),
+    ideal.matched_tau: lambda f, p, q, t: f(abs(p), 1 + t, q[0], q[1]),
+}
+# Functions that build objects or run on the host; their own test files cover them.
+NOT_ARRAY_FUNCTIONS = set()
+each = pytest.mark.parametrize(
+    "f", CALLS, ids=lambda f: f"{f.__module__.split('.')[1]}.{f.__name__}"
+)
+P, Q = np.random.default_rng(1).standard_normal((2, 6, 3))
+
+
+def floats(result):
+    return [x for x in jax.tree.leaves(result) if jnp.issubdtype(x.dtype, jnp.floating)]
+
+
+def test_no_public_function_is_left_out():
+    modules = (divergences, ideal, losses, metrics, rejectors, scores, thresholds)
+    public = {getattr(m, name) for m in modules for name in m.__all__}
+    functions = {f for f in public if type(f).__name__ == "function"}
+    assert functions - set(CALLS) == NOT_ARRAY_FUNCTIONS
+
+
+@each
+def test_jit_and_vmap_match_a_plain_call_and_trace_once(f):
+    p, q = np.float32([P, Q]), np.float32([Q, P])
+    chex.clear_trace_counter()
+    with jax.numpy_rank_promotion("raise"):
+        mapped = jax.jit(jax.vmap(chex.assert_max_traces(lambda *x: CALLS[f](f, *x), n=1)))
+        mapped(p, q, np.float32([0.1, 0.2]))
+        found = jax.tree.map(lambda x: x[1], mapped(p, q, np.float32([0.3, 0.6])))
+        expected = CALLS[f](f, p[1], q[1], 0.6)
+    for a, b in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+        assert_allclose(a, b, rtol=1e-5, atol=1e-5)
+
+
+@each
+@pytest.mark.parametrize("wide", [False, True])
+def test_dtypes(f, wide):
+    with jax.enable_x64(wide):
+        for dtype in (jnp.float16, jnp.bfloat16, jnp.float32, *([jnp.float64] * wide)):
+            table = jax.ShapeDtypeStruct((6, 3), dtype)
+            result = jax.eval_shape(lambda p, q: CALLS[f](f, p, q, 0.6), table, table)
+            assert {x.dtype for x in floats(result)} <= {jnp.promote_types(dtype, jnp.float32)}
+
+
+@each
+def test_derivatives_match_finite_differences(f, x64):
+    direction = np.random.default_rng(2).standard_normal((2, 6, 3))
+
+    def along(h):
+        result = CALLS[f](f, P + h * direction[0], Q + h * direction[1], 0.63 + h)
+        return sum((jnp.sin(x).sum() for x in floats(result)), 0.0 * h)
+
+    @jax.jit
+    def derive(h):
+        (value, slope), (forward, bend) = jax.jvp(jax.value_and_grad(along), (h,), (1.0,))
+        return jnp.array([value, slope, forward, bend])
+
+    _, slope, forward, bend = derive(0.0)
+    numeric = (derive(1e-6) - derive(-1e-6)) / 2e-6
+    assert_allclose([slope, forward, bend], [numeric[0], *numeric[:2]], rtol=1e-5, atol=1e-6)
+
+
+def test_importing_has_no_side_effects():
+    code = """
+import sys, jax
+before = dict(jax.config.values)
+import jaxreject
+from jax._src import xla_bridge
+assert all(jax.config.values[k] == v for k, v in before.items())
+assert not xla_bridge.backends_are_initialized()
+assert not {"flax", "matplotlib", "sklearn", "pandas", "pyarrow"} & set(sys.modules)
+assert jaxreject.workflow.compare and jaxreject.ideal.log_ratio
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
