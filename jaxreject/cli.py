@@ -1,0 +1,97 @@
+"""The command: arguments in, exit code out. 0: done; 1: a check or target failed; 2: bad input."""
+
+import argparse
+import json
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from jaxreject import __version__, workflow
+from jaxreject.workflow._kinds import KINDS
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit code."""
+    try:
+        arguments = vars(_parser().parse_args(argv))
+        return int(arguments.pop("run")(arguments.pop("json"), **arguments))
+    except (ValueError, OSError) as error:
+        print("jaxreject: error:", *str(error).split(), file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+
+
+def _show(result: Any, as_json: bool, printer: Callable[[Any], None]) -> None:
+    for warning in getattr(result, "warnings", ()):
+        print(f"warning: {warning}", file=sys.stderr)
+    if as_json:
+        print(json.dumps(result.to_dict(), indent=2, allow_nan=False))
+    else:
+        printer(result)
+
+
+def _wrote(out: str | None, what: str) -> None:
+    if out is not None:
+        print(f"Wrote {what} to {out}", file=sys.stderr)
+
+
+def _demo(as_json: bool, out: str | None) -> int:
+    if not as_json:
+        print("Digits: the model sees the top half of each image, the reference all of it.")
+    _show(workflow.demo(out), as_json, workflow.print_comparison)
+    _wrote(out, "risk_coverage.png, comparison.json and the models' outputs")
+    return 0
+
+
+def _compare(as_json: bool, **arguments: Any) -> int:
+    _show(workflow.compare(**arguments), as_json, workflow.print_comparison)
+    _wrote(arguments["out"], "risk_coverage.png and comparison.json")
+    return 0
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(f"{message} (see {self.prog} --help)")
+
+
+def _parser() -> argparse.ArgumentParser:
+    # Abbreviated flags would stop working as soon as a similar flag was added.
+    parser = _Parser(
+        prog="jaxreject", description="When should a model abstain?", allow_abbrev=False
+    )
+    parser.add_argument("--version", action="version", version=f"jaxreject {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, run: Callable[..., int], summary: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        sub.add_argument("--json", action="store_true", help="print JSON, for programs")
+        sub.set_defaults(run=run)
+        return sub
+
+    demo = command("demo", _demo, "train two small models on digits and compare scores")
+    demo.add_argument("--out", metavar="DIR", help="folder for the plot, figures and outputs")
+
+    compare = command("compare", _compare, "find which score ranks a model's errors best")
+    _add_inputs(compare)
+    _add_labels(compare)
+    compare.add_argument("--out", metavar="DIR", help="folder for the plot and figures")
+    compare.add_argument("--resamples", type=int, default=1000, help="bootstrap size (1000)")
+    return parser
+
+
+def _add_inputs(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("model", metavar="MODEL", help="the model's outputs, as FILE or FILE:KEY")
+    add("--reference", metavar="FILE", help="a stronger model's outputs, or human votes")
+    add("--kind", choices=KINDS, metavar="KIND", help=f"what MODEL holds: {', '.join(KINDS)}")
+    add("--reference-kind", choices=KINDS, metavar="KIND", help="what the reference holds")
+
+
+def _add_labels(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--labels", metavar="FILE", required=True, help="the true classes, as FILE or FILE:KEY")
+    add("--label-base", type=int, choices=(0, 1), help="the number of the first class (0)")
+    add("--ignore-label", type=int, metavar="N", help="leave out rows with this label")
+    add("--lam", type=float, default=2.0, help="the Bhattacharyya skew is 1 - 1/LAM (2)")
+    add("--seed", type=int, default=0, help="for resampling and splitting rows (0)")

@@ -1,0 +1,112 @@
+"""What a file of outputs holds, decided once for the whole file, and its conversion to logits."""
+
+import numpy as np
+
+from jaxreject._probabilities import logits_from_probs
+from jaxreject.workflow._progress import track
+from jaxreject.workflow._source import Source, chunks
+
+KINDS = ("logits", "log-probabilities", "probabilities", "percentages", "counts")
+LOGARITHMIC = KINDS[:2]
+_SUM_SLACK = 0.03  # rows rounded to two decimals still count as probabilities
+_ROUNDING = 1e-4  # how far outside [0, 1] a stored probability may stray
+
+
+def detect(source: Source, keep: np.ndarray, option: str, warnings: list[str]) -> str:
+    """The kind of the kept rows. `option` is the flag that overrides it."""
+    index, low, high, total, whole, log_total = _summarise(source, keep)
+    if source.width == 1:
+        return _detect_column(source, low.min(), high.max(), bool(whole.all()), option, warnings)
+    # A row of zeros is padding, or an item without votes, and says nothing of the kind.
+    filled = (low != 0) | (high != 0)
+    if not filled.any():
+        raise ValueError(f"{source.name} holds only zeros")
+    index, low, high, total, whole = (x[filled] for x in (index, low, high, total, whole))
+    signless = low >= -_ROUNDING
+    unit = signless & (np.abs(total - 1) <= _SUM_SLACK)
+    if unit.all():
+        return "probabilities"
+    if signless.all() and whole.all():
+        return "counts"
+    hundred = signless & (np.abs(total - 100) <= 100 * _SUM_SLACK)
+    if hundred.all():
+        return "percentages"
+    if (np.abs(log_total[filled]) <= _SUM_SLACK).all():
+        return "log-probabilities"
+    fits = unit if unit.sum() >= hundred.sum() else hundred
+    if fits.mean() > 0.5 or (signless.all() and high.max() <= 1 + _ROUNDING):
+        odd = np.argmin(fits)
+        raise ValueError(
+            f"{source.place(index[odd])}: the file looks like probabilities, but this row sums "
+            f"to {total[odd]:.4g} with least value {low[odd]:.4g}; check that classes are "
+            f"columns, or give {option} probabilities to renormalise, or {option} logits"
+        )
+    if signless.all():
+        warnings.append(
+            f"{source.name} was read as logits, though no value is negative; if it holds "
+            f"weights or votes, give {option} counts"
+        )
+    return "logits"
+
+
+def to_logits(source: Source, kind: str, rows: slice, keep: np.ndarray) -> np.ndarray:
+    """The given rows as float32 logits; rows that are not kept may hold anything."""
+    values = source.take(rows)
+    if kind in LOGARITHMIC and source.width > 1:
+        with np.errstate(over="ignore"):
+            return values.astype(np.float32, copy=False)
+    values = np.where(keep[rows, None], values.astype(np.float64), np.nan)
+    if kind == "logits":
+        return np.hstack([np.minimum(-values, 0), np.minimum(values, 0)]).astype(np.float32)
+    if kind == "log-probabilities":
+        values = np.hstack([-np.expm1(np.minimum(values, 1)), np.exp(np.minimum(values, 1))])
+    elif source.width == 1:
+        if kind == "counts":
+            raise ValueError(f"{source.name} has one column, but counts need one for each class")
+        values = values / (100 if kind == "percentages" else 1)
+        values = np.hstack([1 - values, values])
+    wrong = (values < -_ROUNDING).any(-1)
+    if wrong.any():
+        row = rows.start + int(np.argmax(wrong))
+        raise ValueError(f"{source.place(row)}: a value is out of range for {kind}")
+    return np.asarray(logits_from_probs(np.maximum(values, 0)), np.float32)
+
+
+def _summarise(source: Source, keep: np.ndarray) -> list[np.ndarray]:
+    """For each kept row without NaN: its index, least, largest, sum, wholeness and log-sum-exp."""
+    parts = []
+    for rows in track(list(chunks(source.rows, source.width)), f"Checking {source.name}"):
+        x = source.take(rows)
+        with np.errstate(all="ignore"):
+            x = x.astype(np.float32, copy=False)
+            low, high, total = x.min(-1), x.max(-1), x.sum(-1)
+            use = keep[rows] & ~np.isnan(low) & ((high > -np.inf) | (source.width == 1))
+            signed = (low[use] < -_ROUNDING).any()
+            whole = np.zeros_like(use) if signed else (x == np.round(x)).all(-1)
+            log_total = high if (high[use] > _SUM_SLACK).all() else np.log(np.exp(x).sum(-1))
+        index = np.arange(rows.start, rows.stop)
+        parts.append([y[use] for y in (index, low, high, total, whole, log_total)])
+    columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
+    if columns[0].size == 0:
+        raise ValueError(f"{source.name} has no row without NaN")
+    return columns
+
+
+def _detect_column(
+    source: Source, low: float, high: float, whole: bool, option: str, warnings: list[str]
+) -> str:
+    if low >= -_ROUNDING and high <= 1 + _ROUNDING:
+        return "probabilities"
+    if low < 0 < high:
+        return "logits"
+    if whole:
+        raise ValueError(
+            f"{source.name} is one column of whole numbers, which look like class labels; give "
+            f"one column for each class, or for two classes {option} logits or percentages"
+        )
+    other = "log-probabilities" if high <= 0 else "percentages"
+    warnings.append(
+        f"{source.name} was read as logits of class 1, though all have one sign; if it holds "
+        f"{other}, give {option} {other}"
+    )
+    return "logits"

@@ -1,0 +1,64 @@
+"""Results as text for a person."""
+
+from collections.abc import Iterable, Sequence
+
+from jaxreject.workflow._results import Comparison
+from jaxreject.workflow._scoring import BASELINE
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> None:
+    """A table whose first `left` columns are text. It is never cut to fit a narrow screen."""
+    from rich import box, console, table
+
+    grid = table.Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
+    for i, title in enumerate(header):
+        grid.add_column(title, justify="left" if i < left else "right")
+    for row in rows:
+        grid.add_row(*row)
+    console.Console(width=200, markup=False, highlight=False, force_jupyter=False).print(grid)
+
+
+def print_inputs(inputs: dict[str, dict[str, str]]) -> None:
+    for role, read in inputs.items():
+        name = "" if read["name"] == role else f"{read['name']}, "
+        print(f"{role.capitalize()}: {name}read as {read['kind']}")
+
+
+def print_comparison(result: Comparison) -> None:
+    """Print the tables that `jaxreject compare` shows. Warnings stay in `result.warnings`."""
+    print_inputs(result.inputs)
+    ignored = f" ({result.ignored_rows} more ignored)" if result.ignored_rows else ""
+    second = result.reference_accuracy
+    print(
+        f"{result.rows} rows{ignored}, {result.classes} classes; accuracy {result.accuracy:.2%}"
+        + ("" if second is None else f", reference {second:.2%}; lam {result.lam:g}")
+        + "\n"
+    )
+    marked = {name + " *" * s.needs_reference: s for name, s in result.scores.items()}
+    print_table(
+        ["Score", "AURC", "AUGRC", *(f"Risk at {float(c):.0%}" for c in marked[BASELINE].risk)],
+        (
+            [name, f"{s.aurc:.5f}", f"{s.augrc:.5f}", *(f"{r:.2%}" for r in s.risk.values())]
+            for name, s in marked.items()
+        ),
+    )
+    print(f"\nDifference from {BASELINE}, with 95% paired bootstrap intervals:\n")
+    print_table(
+        ["Score", "By AURC", "AURC", "AUGRC"],
+        (
+            [name, _verdict(s.versus_baseline["aurc"])]
+            + [_interval(s.versus_baseline[key]) for key in ("aurc", "augrc")]
+            for name, s in marked.items()
+            if name != BASELINE
+        ),
+        left=2,
+    )
+    print("\nLower is better." + ("" if second is None else " * Needs the reference at test time."))
+
+
+def _interval(x: dict[str, float]) -> str:
+    return f"[{x['low']:+.5f}, {x['high']:+.5f}]"
+
+
+def _verdict(x: dict[str, float]) -> str:
+    return "better" if x["high"] < 0 else "worse" if x["low"] > 0 else "unclear"

@@ -1,0 +1,49 @@
+import json
+from pathlib import Path
+
+import jax
+import pytest
+
+from jaxreject import cli
+
+DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@pytest.fixture
+def data():
+    if not DATA.is_dir():
+        pytest.skip("the real model outputs are not beside this checkout")
+    return DATA
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+class Command:
+    def __init__(self, capsys):
+        self.capsys = capsys
+
+    def __call__(self, *arguments):
+        code = cli.main([str(x) for x in arguments])
+        return code, *self.capsys.readouterr()
+
+    def json(self, *arguments):
+        code, out, err = self(*arguments, "--json")
+        assert code == 0, err
+        return json.loads(out)
+
+    def refusal(self, *arguments):
+        """The one line with which bad input is refused."""
+        code, out, err = self(*arguments)
+        assert (code, out, err.count("\n")) == (2, "", 1), err
+        return err
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    """The command, run in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    return Command(capsys)
