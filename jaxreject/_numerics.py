@@ -1,6 +1,7 @@
 """Log-space helpers that keep their relative accuracy, and their derivatives, at zeros."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -56,6 +57,29 @@ def excess(base: Array, other: Array, x: Array) -> Array:
     near, small = split_near(x)
     far = other - base - base * finite_or_zero(x)
     return jnp.where(near, base * small * small * curvature(small), far)
+
+
+def expm1_over(rate: Array, x: Array) -> Array:
+    """(e^(rate x) - 1) / rate, which is x at rate 0 and smooth there."""
+    near, small = split_near(rate * x)
+    far = jnp.expm1(jnp.where(near, 0, rate * x)) / jnp.where(near, 1, rate)
+    return jnp.where(near, jnp.where(near, x, 0) * (1 + small * curvature(small)), far)
+
+
+def log1p_over(rate: Array, x: Array) -> Array:
+    """log(1 + rate x) / rate for rate x > -1, the inverse of `expm1_over`."""
+    z = rate * x
+    near = jnp.abs(z) < (1e-2 if z.dtype == np.float64 else 1e-1)
+    small, series = jnp.where(near, z, 0), jnp.zeros_like(z)
+    for k in range(10, 0, -1):
+        series = 1 / k - small * series
+    far = jnp.log1p(jnp.where(near, 0, z)) / jnp.where(near, 1, rate)
+    return jnp.where(near, x * series, far)
+
+
+def slope(fn: Callable[[Array], Array], x: Array) -> Array:
+    """The derivative of an elementwise function at every entry of x."""
+    return jax.jvp(fn, (x,), (jnp.ones_like(x),))[1]
 
 
 def two_difference(a: Array, b: Array) -> tuple[Array, Array]:

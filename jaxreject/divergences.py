@@ -13,7 +13,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxreject import _checks, _kernel, _root
-from jaxreject._numerics import working_dtype
+from jaxreject._numerics import slope, working_dtype
 
 __all__ = ["Chernoff", "bhattacharyya", "bhattacharyya_coefficient", "chernoff", "kl", "renyi"]
 
@@ -146,7 +146,7 @@ def _renyi(p: Array, q: Array, order: Array) -> Array:
 def _chernoff(p: Array, q: Array) -> Chernoff:
     @jax.jit
     def fall(skew: Array) -> Array:
-        return -jax.jvp(lambda x: _bhattacharyya(p, q, x), (skew,), (jnp.ones_like(skew),))[1]
+        return -slope(lambda x: _bhattacharyya(p, q, x), skew)
 
     zero = jnp.zeros(_checks.leading_shape(p, q), working_dtype(p, q))
     at_zero, at_one = fall(zero) >= 0, fall(zero + 1) <= 0

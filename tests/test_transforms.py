@@ -50,11 +50,15 @@ CALLS = {
     metrics.selective_risk: lambda f, p, q, t: f(abs(p) / 8, q),
     metrics.rejection_risk: lambda f, p, q, t: f(abs(p) / 8, q, t),
     metrics.deferral_curve: lambda f, p, q, t: f(p, q, -q),
-    ideal.log_ratio: lambda f, p, q, t: f(p, q, t),
+    ideal.log_ratio: lambda f, p, q, t: f(p, q, t, divergence=ideal.alpha_divergence(t + 0.37)),
     ideal.marginal_log_ratio: lambda f, p, q, t: f(p, q, t),
     ideal.joint_log_ratio: lambda f, p, q, t: f(p, q, t),
     ideal.marginal_normalizer: lambda f, p, q, t: f(p, q, t),
     ideal.joint_normalizer: lambda f, p, q, t: f(p, q, t),
+    ideal.objective: lambda f, p, q, t: f(p + q, p, q, t, divergence=ideal.alpha_divergence(t)),
+    ideal.descend: lambda f, p, q, t: f(p, q, t)[:2],
+    ideal.bisect: lambda f, p, q, t: f(p, q, t, divergence=ideal.alpha_divergence(3 * t))[:2],
+    ideal.lam_for_radius: lambda f, p, q, t: f(p, q, t),
     ideal.tau_from_cost: lambda f, p, q, t: f(p, 1 + t, q[0]),
     ideal.cost_from_tau: lambda f, p, q, t: f(abs(p), t, q[0]),
     ideal.kappa_from_tau: lambda f, p, q, t: f(abs(p), t, q[0], joint=True),
@@ -62,7 +66,7 @@ CALLS = {
     ideal.matched_tau: lambda f, p, q, t: f(abs(p), 1 + t, q[0], q[1]),
 }
 # Functions that build objects or run on the host; their own test files cover them.
-NOT_ARRAY_FUNCTIONS = set()
+NOT_ARRAY_FUNCTIONS = {ideal.alpha_divergence, ideal.f_divergence, ideal.half_secant}
 each = pytest.mark.parametrize(
     "f", CALLS, ids=lambda f: f"{f.__module__.split('.')[1]}.{f.__name__}"
 )

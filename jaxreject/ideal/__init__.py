@@ -1,5 +1,6 @@
 """The ideal distribution Q, which trades expected loss against staying near the data P."""
 
+from jaxreject.ideal._bisect import bisect
 from jaxreject.ideal._closed_forms import (
     joint_log_ratio,
     joint_normalizer,
@@ -14,16 +15,31 @@ from jaxreject.ideal._conversions import (
     tau_from_cost,
     tau_from_kappa,
 )
+from jaxreject.ideal._descend import descend, half_secant
+from jaxreject.ideal._divergence import KL, Divergence, alpha_divergence, f_divergence
+from jaxreject.ideal._objective import objective
+from jaxreject.ideal._problem import Solution
+from jaxreject.ideal._radius import lam_for_radius
 
 __all__ = [
+    "KL",
+    "Divergence",
+    "Solution",
+    "alpha_divergence",
+    "bisect",
     "cost_from_tau",
+    "descend",
+    "f_divergence",
+    "half_secant",
     "joint_log_ratio",
     "joint_normalizer",
     "kappa_from_tau",
+    "lam_for_radius",
     "log_ratio",
     "marginal_log_ratio",
     "marginal_normalizer",
     "matched_tau",
+    "objective",
     "tau_from_cost",
     "tau_from_kappa",
 ]

@@ -1,0 +1,89 @@
+"""The f-divergences that the objective can use."""
+
+import dataclasses
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxreject import _checks
+from jaxreject._numerics import expm1_over, slope
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Divergence:
+    """D(Q || P) = E_P f(Q / P), as a pytree: `KL`, or from `alpha_divergence` or `f_divergence`."""
+
+    alpha: Array | None = None
+    generator: Callable[[Array], Array] | None = dataclasses.field(
+        default=None, metadata={"static": True}
+    )
+
+
+KL = Divergence()
+
+
+def alpha_divergence(alpha: ArrayLike) -> Divergence:
+    """f(t) = (t^alpha - 1 - alpha (t - 1)) / (alpha (alpha - 1)), continuous through 0 and 1.
+
+    1 is KL, 2 chi-square, 1/2 Hellinger and 0 reverse KL. Above 1, a ratio can be exactly zero.
+    `alpha` may be traced.
+
+    >>> print(alpha_divergence(2.0).alpha)
+    2.0
+    """
+    return Divergence(alpha=_checks.scalar("alpha", _checks.finite("alpha", alpha)) * 1.0)
+
+
+def f_divergence(generator: Callable[[Array], Array]) -> Divergence:
+    """The divergence of a strictly convex, elementwise JAX function f with f(1) = 0.
+
+    It has no closed form: use `bisect` or `descend`. f is evaluated at positive ratios only. It
+    is compiled in, so define it once and do not let it close over traced values.
+
+    >>> from jaxreject import ideal
+    >>> chi_square = f_divergence(lambda t: (t - 1) ** 2 / 2)
+    >>> found = ideal.bisect([0.0, 0.0], [0.0, 1.0], 1.0, divergence=chi_square)
+    >>> ratio = jnp.exp(found.log_ratio)
+    >>> print(f"{ratio[0]:.1f} {ratio[1]:.1f}")
+    1.5 0.5
+    """
+    if not callable(generator):
+        raise ValueError("generator must be a function of the ratio, such as lambda t: t * log(t)")
+    with jax.ensure_compile_time_eval():
+        values = jax.vmap(generator)(jnp.array([0.25, 0.5, 1.0, 2.0, 4.0]))
+        chords = jnp.diff(values) / jnp.array([0.25, 0.5, 1.0, 2.0])
+        if not abs(values[2]) < 1e-5:
+            raise ValueError(f"generator must be 0 at 1, not {values[2]}; subtract that value")
+        if not (jnp.diff(chords) > 0).all():
+            raise ValueError("generator must be strictly convex, but is not between 1/4 and 4")
+    return Divergence(generator=generator)
+
+
+def check(divergence: Divergence) -> Divergence:
+    if not isinstance(divergence, Divergence):
+        raise ValueError("divergence must be ideal.KL, or from alpha_divergence or f_divergence")
+    return divergence
+
+
+def penalty_gradient(divergence: Divergence, u: Array) -> Array:
+    """The gradient of D in Q at u = log(Q / P), up to a constant, by autodiff."""
+    if divergence.generator is not None:
+        return slope(jnp.vectorize(divergence.generator), jnp.exp(u))
+    # D = sum Q psi(u), so its gradient in Q is psi + psi', and no tiny Q multiplies it.
+    psi, dpsi = jax.jvp(lambda x: _penalty(divergence, x), (u,), (jnp.ones_like(u),))
+    return psi + dpsi
+
+
+def _penalty(divergence: Divergence, u: Array) -> Array:
+    """psi(u) = f(e^u) / e^u, less the affine part of f, which sums to zero."""
+    if divergence.alpha is None:
+        return u
+    alpha = jnp.asarray(divergence.alpha, u.dtype)
+    # Either form is singular where the other is smooth: at alpha = 0 and at alpha = 1.
+    upper = alpha >= 0.5
+    rate, divisor = jnp.where(upper, alpha - 1, alpha), jnp.where(upper, alpha, alpha - 1)
+    return expm1_over(rate, u) * jnp.exp(jnp.where(upper, 0, -u)) / divisor

@@ -1,0 +1,114 @@
+"""What both solvers share: the problem in u = log(Q / P), its residual, and its derivatives."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxreject._numerics import finite_or_zero, logsumexp, promote, slope
+from jaxreject.ideal import _objective
+from jaxreject.ideal._divergence import Divergence, penalty_gradient
+
+
+class Solution(NamedTuple):
+    """A solver's answer.
+
+    `log_ratio` is log(Q / P) in each cell, and -inf outside the support of P. `residual` estimates
+    its largest error in any cell, however little mass that cell has, beyond the rounding of the
+    value itself. Derivatives are those of the exact optimum, and hold only when `converged`.
+    """
+
+    log_ratio: Array
+    objective: Array
+    residual: Array
+    steps: Array
+    converged: Array
+
+
+class Problem(NamedTuple):
+    """Flat cells, with P normalised and the least loss subtracted.
+
+    A cell that Q cannot use becomes a massless copy of the `best` one, so no step needs a mask.
+    """
+
+    log_p: Array
+    loss: Array
+    lam: Array
+    divergence: Divergence
+    live: Array
+    best: Array
+
+    def gradient(self, u: Array) -> Array:
+        """The objective's gradient in Q, which is the same in every cell at the optimum."""
+        return self.loss + self.lam * penalty_gradient(self.divergence, u)
+
+    def stiffness(self, u: Array) -> Array:
+        """The gradient's slope in u, kept above zero so that it can divide."""
+        return jnp.maximum(slope(self.gradient, u), jnp.finfo(u.dtype).tiny ** 0.5)
+
+    def log_mass(self, u: Array) -> Array:
+        return logsumexp(self.log_p + u)
+
+
+def pose(log_p: Array, loss: Array, lam: Array, divergence: Divergence) -> Problem:
+    log_p, loss = (x.ravel() for x in promote(log_p, loss))
+    live = (log_p != -jnp.inf) & (loss != jnp.inf)
+    best = jnp.where(live, loss, jnp.inf).argmin()
+    shifted = jnp.where(live & (jnp.arange(loss.size) != best), loss - loss[best], 0)
+    log_p = jnp.where(live, log_p - logsumexp(log_p), -jnp.inf)
+    log_p = jnp.where(jnp.isfinite(loss[best]), log_p, jnp.nan)
+    return Problem(log_p, shifted, lam.astype(loss.dtype), divergence, live, best)
+
+
+def residual(problem: Problem, u: Array, q: Array, gradient: Array) -> Array:
+    """The longest Newton correction to a finite entry of u that keeps the mass at 1."""
+    eps, held = jnp.finfo(u.dtype).eps, u != -jnp.inf
+    stiffness = problem.stiffness(jnp.where(held, u, 0))
+    weight = q / stiffness
+    gap = jnp.where(held, gradient - gradient[problem.best], 0)
+    level = (weight * gap).sum() / weight.sum()
+    # Where the gradient is nearly flat in u, its rounding alone hides a large error.
+    noise = jnp.where(held & (problem.loss > 0), eps * (problem.loss + jnp.abs(gradient)), 0)
+    error = (jnp.abs(gap - level) + noise) / stiffness - 8 * eps * jnp.abs(u)
+    return jnp.where(jnp.isnan(level), jnp.nan, jnp.maximum(error.max(), 0))
+
+
+def default_tol(dtype: np.dtype, wide: float, narrow: float) -> float:
+    return wide if dtype == np.float64 else narrow
+
+
+def solution(
+    problem: Problem, log_p: Array, loss: Array, u: Array, error: Array, steps: Array, tol: Array
+) -> Solution:
+    u, error = lax.stop_gradient((u, error))
+    u = _optimum(problem, u)
+    u = jnp.where(problem.live, u, -jnp.inf)
+    value = _objective.evaluate(problem.log_p + u, log_p, loss, problem.lam, problem.divergence)
+    return Solution(u.reshape(log_p.shape), value, error, steps, error <= tol)
+
+
+@jax.custom_jvp
+def _optimum(problem: Problem, u: Array) -> Array:
+    """u, differentiated as the solution of gradient(u) = constant with mass 1.
+
+    That system is diagonal but for one constraint, so no iterate is kept and no matrix is formed.
+    """
+    return u
+
+
+@_optimum.defjvp
+def _optimum_jvp(
+    primals: tuple[Problem, Array], tangents: tuple[Problem, Array]
+) -> tuple[Array, Array]:
+    problem, moved = primals[0], tangents[0]
+    u = _optimum(*primals)
+    held, at = jnp.isfinite(u) & problem.live, finite_or_zero(u)
+    _, push = jax.jvp(lambda x: x.gradient(at), (problem,), (moved,))
+    give = jnp.where(held, 1 / problem.stiffness(at), 0)
+    q = jnp.where(held, jnp.exp(problem.log_p + at), 0)
+    # The best cell can be almost free, and must not divide one rounding error by another.
+    push = jnp.where(jnp.arange(u.size) == problem.best, 0, push - push[problem.best])
+    level = (q * (give * push - moved.log_p)).sum() / (q * give).sum()
+    return u, give * (level - push)
