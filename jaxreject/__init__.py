@@ -3,7 +3,17 @@
 Data flows one way: logits -> loss table -> score -> threshold -> decision -> metric.
 """
 
-from jaxreject import divergences, ideal, losses, metrics, rejectors, scores, thresholds, workflow
+from jaxreject import (
+    divergences,
+    ideal,
+    losses,
+    metrics,
+    rejectors,
+    scores,
+    thresholds,
+    verify,
+    workflow,
+)
 from jaxreject._probabilities import logits_from_probs
 
 __version__ = "0.1.0"
@@ -17,5 +27,6 @@ __all__ = [
     "rejectors",
     "scores",
     "thresholds",
+    "verify",
     "workflow",
 ]

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from jaxreject import __version__, workflow
+from jaxreject import __version__, verify, workflow
 from jaxreject.workflow._kinds import KINDS
 
 
@@ -50,6 +50,15 @@ def _compare(as_json: bool, **arguments: Any) -> int:
     return 0
 
 
+def _verify(as_json: bool, out: str | None) -> int:
+    report = verify.run()
+    if out is not None:
+        workflow.draw_theorems(out)
+    _show(report, as_json, workflow.print_checks)
+    _wrote(out, "three pictures")
+    return 0 if report.passed else 1
+
+
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise ValueError(f"{message} (see {self.prog} --help)")
@@ -77,6 +86,9 @@ def _parser() -> argparse.ArgumentParser:
     _add_labels(compare)
     compare.add_argument("--out", metavar="DIR", help="folder for the plot and figures")
     compare.add_argument("--resamples", type=int, default=1000, help="bootstrap size (1000)")
+
+    check = command("verify", _verify, "check each statement of the papers numerically")
+    check.add_argument("--out", metavar="DIR", help="folder for the pictures")
     return parser
 
 

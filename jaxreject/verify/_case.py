@@ -1,0 +1,77 @@
+"""A domain in plain NumPy, for the side of each check that does not use the library."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxreject import _checks, ideal
+from jaxreject.verify._domains import Domain
+
+
+class Case(NamedTuple):
+    """Normalised float64 logs, over the inputs' support, and one lam."""
+
+    log_weights: np.ndarray
+    reference: np.ndarray
+    logits: np.ndarray
+    lam: float
+
+    @property
+    def relative_loss(self) -> np.ndarray:
+        """Eq. 14, and 0 where the reference is zero."""
+        support = self.reference > -np.inf
+        return np.where(support, self.reference, 0) - np.where(support, self.logits, 0)
+
+    def mean(self, table: np.ndarray) -> np.ndarray:
+        """The reference's mean of a table, for each input."""
+        return (np.exp(self.reference) * np.where(self.reference > -np.inf, table, 0)).sum(-1)
+
+    def solved_marginal(self, loss: np.ndarray) -> np.ndarray:
+        return _solve(self.log_weights, self.mean(loss), self.lam)
+
+    def solved_joint(self, loss: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """log(Q / P) in each cell, and log rho_j, from the solver."""
+        cells = _solve(self.log_weights[:, None] + self.reference, loss, self.lam)
+        return cells, np.logaddexp.reduce(self.reference + cells, -1)
+
+    def ideal(self, name: str, loss: np.ndarray) -> np.ndarray:
+        """One of the library's closed forms on this case."""
+        closed_form = getattr(ideal, name)
+        return np.asarray(closed_form(self.reference, loss, self.lam, log_weights=self.log_weights))
+
+
+def from_domain(domain: Domain, lam: float) -> Case:
+    log_weights, reference, logits = (np.asarray(x, np.float64) for x in domain[:3])
+    _checks.positive("lams", lam)
+    if reference.ndim != 2 or (logits.shape, log_weights.shape) != (
+        reference.shape,
+        reference.shape[:1],
+    ):
+        raise ValueError(
+            "a domain needs log_weights [inputs], reference and logits [inputs, classes]"
+        )
+    support = log_weights != -np.inf
+    log_weights, reference, logits = log_weights[support], reference[support], logits[support]
+    if not support.any() or not all(
+        np.isfinite(x.max(-1)).all() for x in (log_weights, reference, logits)
+    ):
+        raise ValueError("a domain needs a support, no NaN, and a distribution in every row")
+    if ((logits == -np.inf) & (reference > -np.inf)).any():
+        raise ValueError("a domain's model must not be zero where its reference is not: KL is inf")
+    log_weights, reference, logits = (
+        x - np.logaddexp.reduce(x, -1, keepdims=True) for x in (log_weights, reference, logits)
+    )
+    return Case(log_weights, reference, logits, float(lam))
+
+
+def gap(found: Any, expected: Any) -> float:
+    """The largest absolute difference; equal infinities agree, and NaN is passed on."""
+    found, expected = np.broadcast_arrays(np.asarray(found, float), np.asarray(expected, float))
+    differ = found != expected
+    return float(np.abs(found[differ] - expected[differ]).max(initial=0))
+
+
+def _solve(log_p: np.ndarray, loss: np.ndarray, lam: float) -> np.ndarray:
+    start = np.random.default_rng(0).standard_normal(log_p.shape)
+    found = ideal.descend(log_p, loss, lam, init=start)
+    return np.where(found.converged, found.log_ratio, np.nan)

@@ -1,0 +1,103 @@
+"""The list of statements, and running them."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxreject.verify import _case, _misprints, _rejection
+from jaxreject.verify._domains import Domain, gaussian_mixture
+
+_TOLERANCE = 1e-9
+
+_ON_DOMAINS: dict[str, tuple[str, Callable[[_case.Case], float]]] = {
+    "Theorem 2.1": ("Chow's rule beats every rejector", _rejection.theorem_2_1),
+    "Example 1": ("Log-loss risk is KL plus entropy", _rejection.example_1),
+    "Theorem 2.2": ("Marginal ratio equals the solver's", _rejection.theorem_2_2),
+    "Theorem 2.3": ("The ratio rejector is Chow's rule", _rejection.theorem_2_3),
+    "Theorem 3.1": ("Joint ratio equals the solver's", _rejection.theorem_3_1),
+    "Lemma 1": ("Joint rejects less at matched tau", _rejection.lemma_1),
+    "Remark 1": ("Relative loss is a cascade's loss", _rejection.remark_1),
+    "Theorem 4.1": ("Joint thresholds Bhattacharyya", _rejection.theorem_4_1),
+    "Corollary 1": ("Marginal thresholds KL", _rejection.corollary_1),
+    "Lemma 2": ("Bhattacharyya is at most KL / lam", _rejection.lemma_2),
+    "Eq. 23": ("It is a scaled Renyi divergence", _rejection.eq_23),
+}
+_MISPRINTS: dict[str, tuple[str, Callable[[], tuple[float, float]]]] = {
+    "After Theorem 2.2": ("Reject where the ratio is low", _misprints.ratio_direction),
+    "Eq. 15": ("The entropy is subtracted", _misprints.entropy_sign),
+    "After Lemma 1": ("Joint takes the matched tau", _misprints.swapped_thresholds),
+    "Eq. 10": ("Tight for deterministic labels", _misprints.equality_case),
+    "Appendix D": ("kappa is -lam log(Z tau)", _misprints.kappa_sign),
+}
+
+NAMES = (*_ON_DOMAINS, *_MISPRINTS)
+
+
+class Check(NamedTuple):
+    """One statement's worst error: a difference, an overshoot, or a count of wrong decisions.
+
+    For a misprint, `error` is that of the corrected form and `printed_error` that of the printed
+    one, which must fail for the check to pass.
+    """
+
+    name: str
+    statement: str
+    error: float
+    tolerance: float
+    passed: bool
+    printed_error: float | None = None
+
+
+class Report(NamedTuple):
+    """The result of `run`."""
+
+    checks: list[Check]
+    passed: bool
+
+    def to_dict(self) -> dict[str, Any]:
+        """The report as `--json` prints it; a number that is not finite becomes None."""
+
+        def plain(x: Any) -> Any:
+            return None if isinstance(x, float) and not math.isfinite(x) else x
+
+        checks = [{key: plain(x) for key, x in check._asdict().items()} for check in self.checks]
+        return {"passed": self.passed, "checks": checks}
+
+
+def run(
+    domains: Sequence[Domain] | Domain | None = None,
+    *,
+    lams: Sequence[float] = (0.5, 2.0, 20.0),
+    names: Sequence[str] = NAMES,
+) -> Report:
+    """Check the named statements on every domain at every lam, in float64 on the host.
+
+    The default domains are `gaussian_mixture` in one and in two dimensions.
+
+    >>> run(names=["Example 1"]).passed
+    True
+    """
+    if domains is None:
+        domains = gaussian_mixture(1), gaussian_mixture(2)
+    domains = [domains] if isinstance(domains, Domain) else domains
+    if not (len(domains) and len(lams) and len(names)) or set(names) - set(NAMES):
+        raise ValueError(f"give at least one domain, one lam, and one name from {NAMES}")
+    cases = [_case.from_domain(domain, lam) for domain in domains for lam in lams]
+    with jax.enable_x64(True):
+        checks = [_check(name, cases) for name in names]
+    return Report(checks, all(check.passed for check in checks))
+
+
+def _check(name: str, cases: Sequence[_case.Case]) -> Check:
+    printed = None
+    if name in _MISPRINTS:
+        statement, both = _MISPRINTS[name]
+        error, printed = both()
+    else:
+        statement, measure = _ON_DOMAINS[name]
+        error = float(np.max([measure(case) for case in cases]))
+    passed = error <= _TOLERANCE and (printed is None or printed > _TOLERANCE)
+    return Check(name, statement, error, _TOLERANCE, passed, printed)
