@@ -4,6 +4,7 @@ Data flows one way: logits -> loss table -> score -> threshold -> decision -> me
 """
 
 from jaxreject import (
+    calibration,
     divergences,
     ideal,
     losses,
@@ -19,6 +20,7 @@ from jaxreject._probabilities import logits_from_probs
 __version__ = "0.1.0"
 
 __all__ = [
+    "calibration",
     "divergences",
     "ideal",
     "logits_from_probs",

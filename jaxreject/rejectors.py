@@ -6,9 +6,18 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxreject import _checks, divergences, scores
-from jaxreject._numerics import promote, softmax_parts
+from jaxreject._numerics import finite_or_zero, promote, softmax_parts
 
-__all__ = ["bhattacharyya", "chow", "density_ratio", "kl", "predict", "reject"]
+__all__ = [
+    "bhattacharyya",
+    "chow",
+    "density_ratio",
+    "kl",
+    "predict",
+    "reject",
+    "soft",
+    "straight_through",
+]
 
 
 def reject(score: ArrayLike, threshold: ArrayLike) -> Array:
@@ -70,6 +79,44 @@ def predict(logits: ArrayLike, rejected: ArrayLike) -> Array:
     (logits,) = _checks.tables(logits=logits)
     rejected = _checks.values("rejected", rejected, lambda v: v.astype(bool) == v, "0 or 1")
     return _predict(logits, _checks.per_row("rejected", rejected, logits.shape[:-1]))
+
+
+def soft(score: ArrayLike, threshold: ArrayLike, temperature: ArrayLike) -> Array:
+    """sigmoid((score - threshold) / temperature), which tends to `reject` as the temperature falls.
+
+    Where the score or the threshold is NaN or infinite, it is the hard decision, with no gradient.
+
+    >>> print(soft([0.5, jnp.nan, -jnp.inf], 0.5, 0.1))
+    [0.5 1.  0. ]
+    """
+    score = _checks.array("score", score)
+    return _soft(
+        score,
+        _checks.per_row("threshold", _checks.number("threshold", threshold), score.shape),
+        _checks.per_row("temperature", _checks.positive("temperature", temperature), score.shape),
+    )
+
+
+def straight_through(score: ArrayLike, threshold: ArrayLike, temperature: ArrayLike) -> Array:
+    """The hard decision as 0.0 or 1.0, with the gradient of `soft`.
+
+    >>> print(*jax.value_and_grad(straight_through)(0.5, 0.5, 1.0))
+    1.0 0.25
+    """
+    relaxed = soft(score, threshold, temperature)
+    hard = reject(score, threshold).astype(relaxed.dtype)
+    return hard + (relaxed - jax.lax.stop_gradient(relaxed))
+
+
+@jax.jit
+def _soft(score: Array, threshold: Array, temperature: Array) -> Array:
+    (score,) = promote(score)
+    threshold, temperature = (
+        jnp.broadcast_to(x.astype(score.dtype), score.shape) for x in (threshold, temperature)
+    )
+    relaxed = jax.nn.sigmoid((finite_or_zero(score) - finite_or_zero(threshold)) / temperature)
+    hard = _reject(score, threshold).astype(score.dtype)
+    return jnp.where(jnp.isfinite(score) & jnp.isfinite(threshold), relaxed, hard)
 
 
 def _at_least(score: Array, name: str, threshold: ArrayLike) -> Array:

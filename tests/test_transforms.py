@@ -11,7 +11,16 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxreject as jr
-from jaxreject import divergences, ideal, losses, metrics, rejectors, scores, thresholds
+from jaxreject import (
+    calibration,
+    divergences,
+    ideal,
+    losses,
+    metrics,
+    rejectors,
+    scores,
+    thresholds,
+)
 
 # Each takes two [6, 3] tables and a number between 0 and 1.
 CALLS = {
@@ -43,6 +52,12 @@ CALLS = {
     rejectors.bhattacharyya: lambda f, p, q, t: f(p, q, 2.0, t),
     rejectors.predict: lambda f, p, q, t: f(p, q[:, 0] > 0),
     thresholds.for_coverage: lambda f, p, q, t: f(p, t),
+    thresholds.for_cost: lambda f, p, q, t: f(p, abs(q), t),
+    thresholds.soft_for_coverage: lambda f, p, q, t: f(p, t, t / 2),
+    rejectors.soft: lambda f, p, q, t: f(p, q, t),
+    calibration.fit_temperature: lambda f, p, q, t: f(p, jnp.exp(p + q / 4)),
+    calibration.apply_temperature: lambda f, p, q, t: f(p, t),
+    calibration.calibration_error: lambda f, p, q, t: f(p, np.arange(6) % 3),
     metrics.risk_coverage: lambda f, p, q, t: f(p, q),
     metrics.aurc: lambda f, p, q, t: f(p, q),
     metrics.augrc: lambda f, p, q, t: f(p, q),
@@ -65,8 +80,15 @@ CALLS = {
     ideal.tau_from_kappa: lambda f, p, q, t: f(p, 1 + t, q[0], joint=True),
     ideal.matched_tau: lambda f, p, q, t: f(abs(p), 1 + t, q[0], q[1]),
 }
-# Functions that build objects or run on the host; their own test files cover them.
-NOT_ARRAY_FUNCTIONS = {ideal.alpha_divergence, ideal.f_divergence, ideal.half_secant}
+# These build objects, run on the host or have a surrogate gradient; other files test them.
+NOT_ARRAY_FUNCTIONS = {
+    ideal.alpha_divergence,
+    ideal.f_divergence,
+    ideal.half_secant,
+    rejectors.straight_through,
+    thresholds.certify,
+    thresholds.rows_needed,
+}
 each = pytest.mark.parametrize(
     "f", CALLS, ids=lambda f: f"{f.__module__.split('.')[1]}.{f.__name__}"
 )
@@ -78,7 +100,7 @@ def floats(result):
 
 
 def test_no_public_function_is_left_out():
-    modules = (divergences, ideal, losses, metrics, rejectors, scores, thresholds)
+    modules = (calibration, divergences, ideal, losses, metrics, rejectors, scores, thresholds)
     public = {getattr(m, name) for m in modules for name in m.__all__}
     functions = {f for f in public if type(f).__name__ == "function"}
     assert functions - set(CALLS) == NOT_ARRAY_FUNCTIONS

@@ -1,4 +1,4 @@
-"""Choosing a threshold. A row is rejected when `score >= threshold`, or its score is NaN."""
+"""Thresholds that are exact on the rows given."""
 
 import math
 
@@ -8,10 +8,8 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxreject import _checks, _root
+from jaxreject import _checks, _ranking, _root
 from jaxreject._numerics import finite_or_zero, promote
-
-__all__ = ["for_coverage"]
 
 
 def for_coverage(score: ArrayLike, coverage: ArrayLike) -> Array:
@@ -29,6 +27,33 @@ def for_coverage(score: ArrayLike, coverage: ArrayLike) -> Array:
     return _least_accepting(
         score, _rows_for(checked if _checks.is_traced(coverage) else coverage, score.size)
     )
+
+
+def for_cost(score: ArrayLike, loss: ArrayLike, cost: ArrayLike) -> Array:
+    """The least threshold that minimises the rejection risk (Eq. 2) on these rows, exactly.
+
+    No tie is split. If rejecting every row is best, it is -inf.
+
+    >>> print(f"{for_cost([1.0, 2.0, 3.0], [0.0, 0.0, 1.0], 0.5):.3f}")
+    2.000
+    """
+    score, loss = _checks.same_shape(score=score, loss=loss)
+    cost = _checks.per_row("cost", _checks.finite("cost", cost), score.shape)
+    threshold = _cheapest(score, loss, cost)
+    if _checks.is_readable(threshold) and jnp.isnan(threshold):
+        raise ValueError("loss is NaN in a row that could be accepted; drop the row, or mend it")
+    return threshold
+
+
+@jax.jit
+def _cheapest(score: Array, loss: Array, cost: Array) -> Array:
+    cost = jnp.broadcast_to(cost, score.shape).ravel()
+    score, loss = (x.ravel() for x in promote(score, loss))
+    ranking = _ranking.rank(score)
+    extra = jnp.where(score < jnp.inf, loss - cost.astype(loss.dtype), jnp.inf)
+    change = jnp.pad(jnp.cumsum(extra[ranking.order])[ranking.stop - 1], (1, 0))
+    # Every row of a tie holds the tie's total, and accepting its first row accepts them all.
+    return _least_accepting(score, jnp.where(jnp.isnan(extra).any(), -1, change.argmin()))
 
 
 def _rows_for(coverage: ArrayLike, rows: int) -> ArrayLike:

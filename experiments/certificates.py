@@ -1,0 +1,55 @@
+"""Coverage of `thresholds.certify` on CIFAR-10H, beside SGR with its ties mended."""
+
+import argparse
+import math
+from pathlib import Path
+
+import numpy as np
+from scipy import stats
+
+import jaxreject as jr
+
+ROWS, DELTA, DRAWS = 3000, 0.1, 200
+
+
+def sgr(score: np.ndarray, error: np.ndarray, risk: float) -> float:
+    """Geifman and El-Yaniv's binary search, testing only sets that a threshold can accept."""
+    ordered, steps = np.sort(score), math.ceil(math.log2(score.size))
+    low, high, best = 0, score.size, -np.inf
+    for _ in range(steps):
+        middle = (low + high + 1) // 2
+        threshold = np.nextafter(ordered[middle - 1], np.float32(np.inf))
+        kept = error[score < threshold]
+        if stats.binom.cdf(kept.sum(), kept.size, risk) <= DELTA / steps:
+            low, best = middle, max(best, threshold)
+        else:
+            high = middle
+    return best
+
+
+def main(folder: Path) -> None:
+    labels = np.load(folder / "labels.npy")
+    print("| Model | Risk | Coverage, certify | Coverage, SGR | Broken, certify | Broken, SGR |")
+    print("|---" * 6 + "|")
+    for name, risk in (
+        ("resnet110", 0.025),
+        ("resnet110", 0.01),
+        ("weak", 0.025),
+        ("densenet", 0.01),
+    ):
+        logits = jr.logits_from_probs(np.load(folder / f"{name}_probs.npy"))
+        score = np.asarray(jr.scores.least_confidence(logits))
+        error = np.asarray(logits.argmax(-1)) != labels
+        found = []
+        # Drawing with replacement makes the 10,000 rows the population, so true risks are known.
+        for rows in np.random.default_rng(0).integers(score.size, size=(DRAWS, ROWS)):
+            ours = jr.thresholds.certify(score[rows], error[rows], risk, DELTA).threshold
+            kept = [score < t for t in (ours, sgr(score[rows], error[rows], risk))]
+            found.append([k.mean() for k in kept] + [error[k].sum() > risk * k.sum() for k in kept])
+        print(f"| {name} | {risk} |", *(f"{x:.3f} |" for x in np.mean(found, 0)))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="the CIFAR-10H files; see docs/experiments.md")
+    main(parser.parse_args().folder)

@@ -1,0 +1,122 @@
+"""Temperature scaling, and a measure of calibration.
+
+`labels` are class indices, or soft labels with the shape of the logits: probabilities or votes.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxreject import _blocks, _checks, _root
+from jaxreject._numerics import finite_or_zero, softmax_parts
+
+__all__ = ["Temperature", "apply_temperature", "calibration_error", "fit_temperature"]
+
+_LIMIT = 1e4
+
+
+class Temperature(NamedTuple):
+    """A positive temperature, and whether it is a true minimum of the log-loss."""
+
+    temperature: Array
+    converged: Array
+
+
+def fit_temperature(logits: ArrayLike, labels: ArrayLike) -> Temperature:
+    """The temperature in [1e-4, 1e4] that minimises the log-loss, with implicit gradients.
+
+    With no minimum inside that range, as when the model is always right or worse than chance,
+    it is an end of the range and `converged` is false. NaN rows, and labels that the model gives
+    probability zero, are left out, since no temperature changes their loss.
+
+    >>> print(f"{fit_temperature([[2.0, 0.0]] * 4, [0, 0, 0, 1]).temperature:.4f}")
+    1.8205
+    """
+    return _fit(*_with_labels(logits, labels))
+
+
+def apply_temperature(logits: ArrayLike, temperature: ArrayLike) -> Array:
+    """logits / temperature, where -inf and NaN entries do not spoil the temperature's gradient.
+
+    >>> print(apply_temperature([1.0, -jnp.inf], 2.0))
+    [ 0.5 -inf]
+    """
+    (logits,) = _checks.tables(logits=logits)
+    temperature = _checks.positive("temperature", temperature)
+    return _apply(logits, _checks.per_row("temperature", temperature, logits.shape[:-1]))
+
+
+def calibration_error(logits: ArrayLike, labels: ArrayLike, *, bins: int = 15) -> Array:
+    """The mean gap between confidence and accuracy, over equal-width bins of confidence (ECE).
+
+    NaN rows are left out. `bins` is static under `jit`.
+
+    >>> print(f"{calibration_error([[2.0, 0.0]] * 4, [0, 0, 0, 1]):.4f}")
+    0.1308
+    """
+    if not isinstance(bins, int) or bins < 1:
+        raise ValueError(f"bins must be a positive whole number, not {bins}")
+    return _error(*_with_labels(logits, labels), bins)
+
+
+def _with_labels(logits: ArrayLike, labels: ArrayLike) -> tuple[Array, Array]:
+    (logits,) = _checks.tables(logits=logits)
+    _checks.same_shape(logits=logits)
+    if _checks.array("labels", labels).shape == logits.shape:
+        wanted = "probabilities or votes when soft, not logits"
+        return logits, _checks.values("labels", labels, lambda v: (v >= 0) & (v < jnp.inf), wanted)
+    return logits, _checks.labels(labels, logits.shape[:-1], logits.shape[-1])
+
+
+def _targets(labels: Array, like: Array) -> Array:
+    """Each row's label as a distribution; all zero for a row without votes."""
+    if labels.shape == like.shape:
+        total = labels.astype(like.dtype).sum(-1, keepdims=True)
+        return labels.astype(like.dtype) / jnp.where(total == 0, 1, total)
+    one_hot = jax.nn.one_hot(labels.astype(jnp.int32), like.shape[-1], dtype=like.dtype)
+    return jnp.where(jnp.isnan(labels)[..., None], jnp.nan, one_hot)
+
+
+@jax.jit
+def _apply(logits: Array, temperature: Array) -> Array:
+    logits, temperature = _blocks.align((logits,), (temperature,))
+    return jnp.where(jnp.isfinite(logits), finite_or_zero(logits) / temperature, logits)
+
+
+@jax.jit
+def _fit(logits: Array, labels: Array) -> Temperature:
+    parts = softmax_parts(logits)
+    gaps = finite_or_zero(parts.gaps)
+    # A logit near the least float is a mask, and means probability zero.
+    possible = parts.valid & (parts.gaps > -1e30)
+    target = _targets(labels, gaps) * possible
+    gaps = jnp.where(possible, gaps, 0)
+
+    def descent(temperature: Array) -> Array:
+        """Minus the log-loss's slope in 1 / temperature, which rises with the temperature."""
+        weight = jnp.where(possible | ~parts.valid, jnp.exp(gaps / temperature), 0)
+        return (target.sum(-1) * -(weight * gaps).sum(-1) / weight.sum(-1)).sum() + (
+            target * gaps
+        ).sum()
+
+    low, high = jnp.asarray(1 / _LIMIT, gaps.dtype), jnp.asarray(_LIMIT, gaps.dtype)
+    colder, hotter = descent(low) >= 0, descent(high) <= 0
+    root = _root.increasing_root(descent, low, high)
+    root = jnp.where(colder, jnp.where(hotter, 1, low), jnp.where(hotter, high, root))
+    broken = jnp.isnan(target.sum())
+    return Temperature(jnp.where(broken, jnp.nan, root), ~(colder | hotter | broken))
+
+
+@functools.partial(jax.jit, static_argnames="bins")
+def _error(logits: Array, labels: Array, bins: int) -> Array:
+    parts = softmax_parts(logits)
+    target = _targets(labels, parts.gaps) * parts.valid
+    confidence, weight = 1 / (1 + parts.tail[..., 0]), target.sum(-1)
+    gap = weight * confidence - (target * parts.is_top).sum(-1)
+    index = jnp.clip(jnp.ceil(confidence * bins) - 1, 0, bins - 1).ravel()
+    by_bin = jax.vmap(lambda b: jnp.where(index == b, gap.ravel(), 0).sum())(jnp.arange(bins))
+    return jnp.abs(by_bin).sum() / weight.sum()

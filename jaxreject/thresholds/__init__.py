@@ -1,0 +1,10 @@
+"""Choosing a threshold. A row is rejected when `score >= threshold`, or its score is NaN.
+
+`score` and `loss` hold one number a row; rows on several axes are pooled.
+"""
+
+from jaxreject.thresholds._certify import Certificate, certify, rows_needed
+from jaxreject.thresholds._empirical import for_cost, for_coverage
+from jaxreject.thresholds._soft import soft_for_coverage
+
+__all__ = ["Certificate", "certify", "for_cost", "for_coverage", "rows_needed", "soft_for_coverage"]

@@ -1,0 +1,145 @@
+"""A threshold with a guarantee on its selective risk. docs/thresholds.md gives the argument."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxreject import _checks
+from jaxreject._numerics import working_dtype
+
+
+class Certificate(NamedTuple):
+    """The result of `certify`.
+
+    `coverage` is the share of the given rows that `threshold` accepts, and `bound` the least risk
+    that its test would also have passed. When not `feasible`, the threshold is -inf, which
+    rejects all, and `bound` is the least risk that these rows can certify, or 1.
+    """
+
+    threshold: float
+    coverage: float
+    bound: float
+    feasible: bool
+
+
+def certify(
+    score: ArrayLike,
+    loss: ArrayLike,
+    risk: float,
+    delta: float = 0.05,
+    *,
+    key: Array | None = None,
+) -> Certificate:
+    """A threshold whose selective risk on new rows is at most `risk`, with probability 1 - delta.
+
+    The rows must be independent draws from the same source as the new ones, and unused in
+    choosing the score. Losses of 0 and 1 get exact binomial tests, and others in [0, 1] the
+    Hoeffding-Bentkus bound. Ties are handled; `key` orders the rows within a tie, by default in
+    a fixed way. It runs on the host in float64, so not under `jit`, `vmap` or `grad`.
+
+    >>> found = certify(np.arange(1000.0), np.arange(1000) >= 900, risk=0.05)
+    >>> print(found.feasible, found.coverage)
+    True 0.932
+    """
+    if not all(map(_checks.is_readable, (score, loss, risk, delta))):
+        raise ValueError("certify runs on the host: call it outside jit, vmap and grad")
+    risk, delta = _open_share("risk", risk), _open_share("delta", delta)
+    dtype = working_dtype(_checks.same_shape(score=score, loss=_checks.share("loss", loss))[0])
+    score, loss = (np.asarray(x, np.float64).ravel() for x in (score, loss))
+    rows = _sort(score, loss, dtype, key)
+    accepted, level = _search(rows, risk, delta)
+    if accepted == 0:
+        least = _least(lambda r: _search(rows, r, delta, first_only=True)[0] > 0, risk, 1.0)
+        return Certificate(-math.inf, 0.0, least, False)
+    bound = _least(lambda r: bool(_p_value(rows, np.array(accepted), r) <= level), 0.0, risk)
+    # The least rejected score, as given: it cuts at the same place in float32 and in float64.
+    threshold = float(rows.score[accepted:].min(initial=math.inf))
+    return Certificate(threshold, accepted / score.size, bound, True)
+
+
+def rows_needed(risk: float, delta: float = 0.05) -> int:
+    """The fewest accepted rows, all without error, that can certify `risk`.
+
+    >>> rows_needed(0.01, 0.05)
+    299
+    """
+    return math.ceil(math.log(_open_share("delta", delta)) / math.log1p(-_open_share("risk", risk)))
+
+
+class _Rows(NamedTuple):
+    """The rows that a threshold can accept, in order of score."""
+
+    score: np.ndarray
+    total: np.ndarray  # the loss of the first 1, 2, ... rows
+    cuts: np.ndarray  # the numbers of rows at which no tie is split
+    binary: bool
+
+
+def _open_share(name: str, x: float) -> float:
+    _checks.scalar(
+        name, _checks.values(name, x, lambda v: (v > 0) & (v < 1), "above 0 and below 1")
+    )
+    return float(x)
+
+
+def _sort(score: np.ndarray, loss: np.ndarray, dtype: np.dtype, key: Array | None) -> _Rows:
+    binary = bool(np.isin(loss, (0, 1)).all())
+    # Ties are those that the rejector will see, in its precision and with subnormals flushed.
+    with np.errstate(over="ignore"):
+        seen = np.where(np.abs(score) < np.finfo(dtype).tiny, 0, score).astype(dtype)
+    score, loss, seen = (x[seen < np.inf] for x in (score, loss, seen))
+    seed = 0 if key is None else int(jax.random.bits(key))
+    # Shuffling from a sorted order makes the result independent of the order given.
+    order = np.random.default_rng(seed).permutation(np.lexsort((loss, seen)))
+    order = order[np.argsort(seen[order], kind="stable")]
+    cuts = np.cumsum(np.unique(seen, return_counts=True)[1])
+    return _Rows(score[order], np.cumsum(loss[order]), cuts, binary)
+
+
+def _starts(rows: int, risk: float, delta: float) -> set[int]:
+    """Where the sequences of tests begin. They must not depend on the losses."""
+    fewest = rows_needed(risk, delta / 3)
+    if rows < 2 * fewest:
+        return {min(rows, max(rows_needed(risk, delta), rows // 2))}
+    return {max(fewest, min(rows // 10, 10 * fewest)), rows // 2, rows * 4 // 5}
+
+
+def _search(rows: _Rows, risk: float, delta: float, first_only: bool = False) -> tuple[int, float]:
+    """The most rows that a sequence of passed tests reaches, and each sequence's level."""
+    if rows.score.size == 0:
+        return 0, delta
+    starts = _starts(rows.score.size, risk, delta)
+    level, best = delta / len(starts), 0
+    for start in sorted(starts):
+        later = rows.cuts[np.searchsorted(rows.cuts, start) :][: 1 if first_only else None]
+        passed = _p_value(rows, np.concatenate([[start], later]), risk) <= level
+        run = int(np.logical_and.accumulate(passed).sum())
+        if run > 1:
+            best = max(best, int(later[run - 2]))
+    return best, level
+
+
+def _p_value(rows: _Rows, count: np.ndarray, risk: float) -> np.ndarray:
+    """A bound on the chance of so little loss in the first `count` rows, were their risk higher."""
+    from scipy import special
+
+    total = rows.total[count - 1]
+    errors = np.ceil(total)
+    binomial = np.where(errors < count, special.betaincc(errors + 1, count - errors, risk), 1.0)
+    if rows.binary:
+        return np.asarray(binomial)
+    mean = np.minimum(total / count, risk)
+    divergence = special.rel_entr(mean, risk) + special.rel_entr(1 - mean, 1 - risk)
+    return np.minimum(np.exp(-count * divergence), math.e * binomial)
+
+
+def _least(passes: Callable[[float], bool], low: float, high: float) -> float:
+    for _ in range(30):
+        middle = (low + high) / 2
+        low, high = (low, middle) if passes(middle) else (middle, high)
+    return high

@@ -1,0 +1,51 @@
+"""The threshold at which soft decisions reach a coverage."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxreject import _checks, _root
+from jaxreject._numerics import finite_or_zero, promote
+
+
+def soft_for_coverage(score: ArrayLike, coverage: ArrayLike, temperature: ArrayLike) -> Array:
+    """The threshold at which mean(1 - rejectors.soft(score, threshold, temperature)) = coverage.
+
+    It is found without sorting and differentiated implicitly. NaN and infinite scores count
+    towards the coverage but get no gradient; if they put it out of reach, the result is infinite.
+
+    >>> print(f"{soft_for_coverage([1.0, 2.0], 0.5, 0.1):.3f}")
+    1.500
+    """
+    return _solve(
+        *_checks.same_shape(score=score),
+        _checks.scalar("coverage", _checks.share("coverage", coverage)),
+        _checks.scalar("temperature", _checks.positive("temperature", temperature)),
+    )
+
+
+@jax.jit
+def _solve(score: Array, coverage: Array, temperature: Array) -> Array:
+    (score,) = promote(score)
+    dtype, finite = score.dtype, jnp.isfinite(score)
+    wanted = coverage.astype(dtype) * score.size - (score == -jnp.inf).sum(dtype=dtype)
+    temperature, values = temperature.astype(dtype), finite_or_zero(score)
+
+    def surplus(threshold: Array) -> Array:
+        # Whole rows and sigmoid tails are summed apart, and scaled by the nearest row's tail, so
+        # the root and its gradient survive in a gap where every sigmoid has rounded to 0 or 1.
+        below = values < threshold
+        sign = jnp.where(below, -1, 1).astype(dtype)
+        distance = jnp.minimum(sign * (values - threshold) / temperature, 1e30)
+        nearest = lax.stop_gradient(jnp.where(finite, distance, 1e30).min())
+        tails = jnp.exp(jnp.where(finite, nearest - distance, -jnp.inf)) * jax.nn.sigmoid(distance)
+        whole = (below & finite).sum(dtype=jnp.int32).astype(dtype) - wanted
+        return whole * jnp.exp(jnp.minimum(nearest, 30)) + (sign * tails).sum()
+
+    top = jnp.asarray(jnp.finfo(dtype).max)
+    none, every = wanted <= 0, wanted >= finite.sum(dtype=dtype)
+    _, root = _root.bracket(lambda t: lax.stop_gradient(surplus(t)) >= 0, -top, top)
+    root = _root.implicit(surplus, jnp.where(none | every, 0, root))
+    root = jnp.where(none, -jnp.inf, jnp.where(every, jnp.inf, root))
+    return jnp.where(jnp.isnan(wanted + temperature), jnp.nan, root)
