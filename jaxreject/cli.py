@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from jaxreject import __version__, verify, workflow
+from jaxreject.workflow import _report
+from jaxreject.workflow._fit import SCORES
 from jaxreject.workflow._kinds import KINDS
 
 
@@ -22,9 +24,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
 
 
-def _show(result: Any, as_json: bool, printer: Callable[[Any], None]) -> None:
-    for warning in getattr(result, "warnings", ()):
+def _warn(warnings: Sequence[str]) -> None:
+    for warning in warnings:
         print(f"warning: {warning}", file=sys.stderr)
+
+
+def _show(result: Any, as_json: bool, printer: Callable[[Any], None]) -> None:
+    _warn(getattr(result, "warnings", ()))
     if as_json:
         print(json.dumps(result.to_dict(), indent=2, allow_nan=False))
     else:
@@ -59,6 +65,26 @@ def _verify(as_json: bool, out: str | None) -> int:
     return 0 if report.passed else 1
 
 
+def _fit(as_json: bool, **arguments: Any) -> int:
+    try:
+        rejector = workflow.fit(**arguments)
+    except workflow.UnreachableTarget as error:
+        print(f"jaxreject: {error}", file=sys.stderr)
+        if as_json:
+            print(json.dumps({"feasible": False, **error.figures}, indent=2))
+        return 1
+    _warn(rejector.fitted["warnings"])
+    _show(rejector, as_json, _report.print_rejector)
+    _wrote(arguments["out"], "the rejector")
+    return 0
+
+
+def _apply(as_json: bool, **arguments: Any) -> int:
+    _show(workflow.apply(**arguments), as_json, _report.print_decisions)
+    _wrote(arguments["out"], "the decisions")
+    return 0
+
+
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise ValueError(f"{message} (see {self.prog} --help)")
@@ -89,6 +115,28 @@ def _parser() -> argparse.ArgumentParser:
 
     check = command("verify", _verify, "check each statement of the papers numerically")
     check.add_argument("--out", metavar="DIR", help="folder for the pictures")
+
+    fit = command("fit", _fit, "choose a threshold and save a rejector")
+    _add_inputs(fit)
+    _add_labels(fit)
+    fit.add_argument(
+        "--score",
+        choices=SCORES,
+        metavar="NAME",
+        help=f"{', '.join(SCORES)} (bhattacharyya with a reference, else least_confidence)",
+    )
+    fit.add_argument("--calibrate", action="store_true", help="fit a temperature first")
+    target = fit.add_mutually_exclusive_group(required=True).add_argument
+    target("--coverage", type=float, metavar="C", help="accept this share of the rows")
+    target("--cost", type=float, metavar="C", help="the cost of rejecting; an error costs 1")
+    target("--risk", type=float, metavar="R", help="certify this error among accepted rows")
+    fit.add_argument("--delta", type=float, metavar="D", help="chance that --risk fails (0.05)")
+    fit.add_argument("--out", metavar="REJECTOR", required=True, help="the JSON file to write")
+
+    apply = command("apply", _apply, "decide on new rows with a saved rejector")
+    apply.add_argument("rejector", metavar="REJECTOR", help="a file from jaxreject fit")
+    _add_inputs(apply)
+    apply.add_argument("--out", metavar="DECISIONS.csv", required=True, help="the file to write")
     return parser
 
 

@@ -11,7 +11,7 @@ from jaxreject import metrics
 from jaxreject.workflow import _bootstrap, _dataset, _diagnostics, _scoring
 from jaxreject.workflow._dataset import ReadOptions
 from jaxreject.workflow._results import Comparison, ScoreFigures
-from jaxreject.workflow._scoring import BASELINE, MODEL_SCORES, REFERENCE_SCORES
+from jaxreject.workflow._scoring import BASELINE, REFERENCE_SCORES
 from jaxreject.workflow._write import atomic
 
 COVERAGES = (0.5, 0.8, 0.9)
@@ -42,16 +42,12 @@ def compare(
     if resamples < 1:
         raise ValueError(f"resamples must be at least 1, not {resamples}")
     data = _dataset.load(model, labels, reference, options)
-    if data.labels is None:
-        raise ValueError("labels are needed to compare scores")
-    names = MODEL_SCORES + (REFERENCE_SCORES if data.reference else ())
+    truth, names = data.true_labels(), _scoring.available(data)
     rows = _scoring.score_rows(data, names, lam)
     scores = {name: rows[name] for name in names}
-    error = rows["prediction"] != data.labels
+    error = rows["prediction"] != truth
     second = rows.get("reference_prediction")
-    warnings = data.warnings + _diagnostics.about_predictions(
-        data.labels, rows["prediction"], second
-    )
+    warnings = data.warnings + _diagnostics.about_predictions(truth, rows)
     for name, score in scores.items():
         warnings += _diagnostics.about_score(name, score)
     figures, curves = _measure(scores, error, resamples, seed)
@@ -60,7 +56,7 @@ def compare(
         ignored_rows=data.keep.size - error.size,
         classes=data.classes,
         accuracy=float((~error).mean()),
-        reference_accuracy=None if second is None else float((second == data.labels).mean()),
+        reference_accuracy=None if second is None else float((second == truth).mean()),
         lam=float(lam),
         inputs=data.inputs(),
         scores=figures,

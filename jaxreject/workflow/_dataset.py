@@ -30,6 +30,14 @@ class Outputs(NamedTuple):
     kind: str
 
 
+class Expected(NamedTuple):
+    """What a saved rejector was fitted on."""
+
+    classes: int
+    kind: str
+    reference_kind: str | None
+
+
 @dataclass(frozen=True)
 class Dataset:
     model: Outputs
@@ -44,16 +52,28 @@ class Dataset:
     def classes(self) -> int:
         return max(self.model.source.width, 2)
 
+    def true_labels(self) -> np.ndarray:
+        if self.labels is None:
+            raise ValueError("labels are needed; give the true class of each row")
+        return self.labels
+
     def inputs(self) -> dict[str, dict[str, str]]:
         """What each input was taken to be."""
         both = {"model": self.model, "reference": self.reference}
         return {role: {"name": x.source.name, "kind": x.kind} for role, x in both.items() if x}
 
 
-def load(model: Any, labels: Any, reference: Any, options: ReadOptions) -> Dataset:
+def load(
+    model: Any, labels: Any, reference: Any, options: ReadOptions, expected: Expected | None = None
+) -> Dataset:
     _check_options(options)
     warnings: list[str] = []
     source = _numeric(read(model, "model"))
+    if expected and expected.classes != max(source.width, 2):
+        raise ValueError(
+            f"{source.name} has {max(source.width, 2)} classes (shape {source.shape}), but the "
+            f"rejector was fitted on {expected.classes}"
+        )
     keep, indices, labels_name = np.ones(source.rows, bool), None, ""
     if labels is not None:
         given = read(labels, "labels")
@@ -66,9 +86,13 @@ def load(model: Any, labels: Any, reference: Any, options: ReadOptions) -> Datas
     if reference is not None:
         other = _numeric(read(reference, "reference"))
         _check_pair(source, other)
+        before = expected.reference_kind if expected else None
         kind = options.get("reference_kind")
-        second = Outputs(other, kind or _kinds.detect(other, keep, "--reference-kind", warnings))
-    first = Outputs(source, options.get("kind") or _kinds.detect(source, keep, "--kind", warnings))
+        second = Outputs(
+            other, kind or _kinds.settle(other, keep, before, "--reference-kind", warnings)
+        )
+    before, kind = expected.kind if expected else None, options.get("kind")
+    first = Outputs(source, kind or _kinds.settle(source, keep, before, "--kind", warnings))
     return Dataset(first, second, indices, labels_name, keep, options, warnings)
 
 

@@ -6,10 +6,9 @@ _LEAST_KAPPA = 0.05  # Cohen's kappa below this is agreement by chance
 _MOST_TIES = 0.01  # the chance that two rows share a score
 
 
-def about_predictions(
-    labels: np.ndarray, prediction: np.ndarray, reference_prediction: np.ndarray | None
-) -> list[str]:
-    found = []
+def about_predictions(labels: np.ndarray, rows: dict[str, np.ndarray]) -> list[str]:
+    found, prediction = [], rows["prediction"]
+    reference_prediction = rows.get("reference_prediction")
     if _by_chance(prediction, labels):
         found.append("the model matches the labels only at chance level; are the rows in order?")
     if reference_prediction is None:
@@ -29,7 +28,7 @@ def about_predictions(
     return found
 
 
-def about_score(name: str, score: np.ndarray) -> list[str]:
+def about_missing(name: str, score: np.ndarray) -> list[str]:
     found, rows = [], score.size
     if missing := int(np.isnan(score).sum()):
         found.append(
@@ -41,6 +40,11 @@ def about_score(name: str, score: np.ndarray) -> list[str]:
             f"{name} is infinite in {infinite} of {rows} rows, where the model gives probability "
             "0 to a class that the reference does not; they are tied and rejected first"
         )
+    return found
+
+
+def about_score(name: str, score: np.ndarray) -> list[str]:
+    found, rows = about_missing(name, score), score.size
     counts = np.unique(score[np.isfinite(score)], return_counts=True)[1].astype(np.float64)
     if (counts * (counts - 1)).sum() > _MOST_TIES * rows * (rows - 1):
         found.append(

@@ -9,11 +9,34 @@ from jaxreject.workflow._source import Source, chunks
 KINDS = ("logits", "log-probabilities", "probabilities", "percentages", "counts")
 LOGARITHMIC = KINDS[:2]
 _SUM_SLACK = 0.03  # rows rounded to two decimals still count as probabilities
+_GLANCE = 32  # rows
 _ROUNDING = 1e-4  # how far outside [0, 1] a stored probability may stray
 
 
-def detect(source: Source, keep: np.ndarray, option: str, warnings: list[str]) -> str:
-    """The kind of the kept rows. `option` is the flag that overrides it."""
+def settle(
+    source: Source, keep: np.ndarray, before: str | None, option: str, warnings: list[str]
+) -> str:
+    """The kind of the kept rows, or the kind a rejector was fitted on `before`.
+
+    `option` is the flag that overrides it.
+    """
+    if before is None:
+        return _detect(source, keep, option, warnings)
+    if before in LOGARITHMIC and source.width > 1:
+        # The reverse mistake shows up as negative probabilities; this one would pass unseen.
+        head = source.take(slice(0, min(source.rows, _GLANCE))).astype(np.float64)
+        if (head >= 0).all() and (np.abs(head.sum(-1) - 1) <= _SUM_SLACK).all():
+            message = (
+                f"{source.name} looks like probabilities, but the rejector was fitted on "
+                f"{before}; say which it is with {option}"
+            )
+            if source.rows >= 3:
+                raise ValueError(message)
+            warnings.append(message)
+    return before
+
+
+def _detect(source: Source, keep: np.ndarray, option: str, warnings: list[str]) -> str:
     index, low, high, total, whole, log_total = _summarise(source, keep)
     if source.width == 1:
         return _detect_column(source, low.min(), high.max(), bool(whole.all()), option, warnings)

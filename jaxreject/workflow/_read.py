@@ -15,7 +15,7 @@ _READERS = {".npy": _binary.read_npy, ".npz": _binary.read_npz}
 def read(given: Any, role: str) -> Source:
     if not isinstance(given, str | os.PathLike):
         return in_memory(role, np.asarray(given))
-    path, key = _split(os.fspath(given))
+    path, key = locate(given)
     if path.stat().st_size == 0:
         raise ValueError(f"{path} is empty")
     if path.suffix.lower() not in _READERS:
@@ -23,8 +23,9 @@ def read(given: Any, role: str) -> Source:
     return _READERS[path.suffix.lower()](path, key)
 
 
-def _split(text: str) -> tuple[Path, str | None]:
+def locate(given: str | os.PathLike[str]) -> tuple[Path, str | None]:
     """The longest start of the text that names a file, and the key after its colon."""
+    text = os.fspath(given)
     cuts = [len(text), *(i for i in reversed(range(len(text))) if text[i] == ":")]
     for cut in cuts:
         if os.path.isfile(text[:cut]):

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
+from jaxreject.workflow._apply import Decisions
+from jaxreject.workflow._rejector import Rejector
 from jaxreject.workflow._results import Comparison
 from jaxreject.workflow._scoring import BASELINE
 
@@ -62,3 +64,30 @@ def _interval(x: dict[str, float]) -> str:
 
 def _verdict(x: dict[str, float]) -> str:
     return "better" if x["high"] < 0 else "worse" if x["low"] > 0 else "unclear"
+
+
+def print_rejector(rejector: Rejector) -> None:
+    fitted = rejector.fitted
+    target = ", ".join(f"{name} {value:g}" for name, value in fitted["target"].items())
+    second = f", and the reference as {rejector.reference_kind}" if rejector.reference_kind else ""
+    print(f"Read the model as {rejector.kind}{second}")
+    print(f"Reject when {rejector.score} >= {rejector.threshold:.6g} (target: {target})")
+    if rejector.temperature != 1:
+        print(f"Temperature {rejector.temperature:.4g}")
+    if fitted["separate_rows"]:
+        print(f"Tuned on {fitted['separate_rows']} separate rows")
+    risk = "" if fitted["risk"] is None else f", with {fitted['risk']:.2%} errors"
+    print(f"It accepts {fitted['coverage']:.2%} of the {fitted['rows']} rows that set it{risk}")
+    if "risk" in fitted["target"]:
+        print(
+            f"Certified: on new rows from the same source, at most {fitted['target']['risk']:.2%} "
+            f"of accepted rows are errors, with {1 - fitted['target']['delta']:.1%} confidence"
+        )
+    print(f"Applying it needs {'the' if rejector.needs_reference else 'no'} reference")
+
+
+def print_decisions(decisions: Decisions) -> None:
+    print_inputs(decisions.inputs)
+    print(
+        "Rejected {rejected} of {rows} rows; coverage {coverage:.2%}".format(**decisions.to_dict())
+    )

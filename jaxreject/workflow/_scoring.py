@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxreject import rejectors, scores
+from jaxreject import calibration, rejectors, scores
 from jaxreject.workflow import _kinds, _labels
 from jaxreject.workflow._dataset import Dataset, Outputs
 from jaxreject.workflow._progress import track
-from jaxreject.workflow._source import chunks
+from jaxreject.workflow._source import chunk_rows, chunks
 
 BASELINE = "least_confidence"
 MODEL_SCORES = (BASELINE, "entropy", "margin")
@@ -30,26 +30,22 @@ def check_lam(lam: float) -> None:
         )
 
 
-def score_rows(data: Dataset, names: Sequence[str], lam: float) -> Rows:
+def available(data: Dataset) -> tuple[str, ...]:
+    return MODEL_SCORES + (REFERENCE_SCORES if data.reference else ())
+
+
+def score_rows(data: Dataset, names: Sequence[str], lam: float, temperature: float = 1.0) -> Rows:
     """The named scores, `prediction` and, given a reference, `reference_prediction`."""
-    pieces = list(chunks(data.keep.size, data.classes))
-
-    def logits(outputs: Outputs | None, rows: slice) -> np.ndarray | None:
-        if outputs is None:
-            return None
-        values = _kinds.to_logits(outputs.source, outputs.kind, rows, data.keep)
-        # Padding the last chunk to the size of the first saves compiling again.
-        missing = pieces[0].stop - len(values)
-        return np.pad(values, ((0, missing), (0, 0))) if missing else values
-
     result: Rows = {}
-    done = 0
-    for rows in track(pieces, "Scoring"):
-        found = _score(logits(data.model, rows), logits(data.reference, rows), lam, tuple(names))
+    done, total = 0, int(data.keep.sum())
+    for rows in track(list(chunks(data.keep.size, data.classes)), "Scoring"):
+        model = _padded(data, data.model, rows)
+        reference = _padded(data, data.reference, rows) if data.reference else None
+        found = _score(model, reference, float(lam), float(temperature), tuple(names))
         kept = np.flatnonzero(data.keep[rows])
         for name, values in found.items():
             if name not in result:
-                result[name] = np.empty((data.keep.sum(), *values.shape[1:]), values.dtype)
+                result[name] = np.empty((total, *values.shape[1:]), values.dtype)
             result[name][done : done + kept.size] = np.asarray(values)[kept]
         done += kept.size
     if data.labels is not None and data.options.get("label_base") is None:
@@ -57,12 +53,31 @@ def score_rows(data: Dataset, names: Sequence[str], lam: float) -> Rows:
     return result
 
 
+def gather(data: Dataset, wanted: np.ndarray) -> np.ndarray:
+    """The model's logits at some of the kept rows, in the file's order."""
+    mask = np.zeros_like(data.keep)
+    mask[np.flatnonzero(data.keep)[wanted]] = True
+    pieces = (rows for rows in chunks(mask.size, data.classes) if mask[rows].any())
+    return np.concatenate(
+        [_kinds.to_logits(*data.model, rows, mask)[mask[rows]] for rows in pieces]
+    )
+
+
+def _padded(data: Dataset, outputs: Outputs, rows: slice) -> np.ndarray:
+    """Every chunk has one shape, so the scores compile once, and a row's score has the same bits
+    whichever file it arrives in."""
+    values = _kinds.to_logits(*outputs, rows, data.keep)
+    missing = chunk_rows(data.classes) - len(values)
+    return np.pad(values, ((0, missing), (0, 0))) if missing else values
+
+
 @functools.partial(jax.jit, static_argnames="names")
 def _score(
-    logits: Array, reference: Array | None, lam: Array, names: tuple[str, ...]
+    logits: Array, reference: Array | None, lam: Array, temperature: Array, names: tuple[str, ...]
 ) -> dict[str, Array]:
-    result = {name: getattr(scores, name)(logits) for name in MODEL_SCORES}
     extra = {"prediction": rejectors.predict(logits, False).astype(jnp.int32)}
+    logits = calibration.apply_temperature(logits, temperature)
+    result = {name: getattr(scores, name)(logits) for name in MODEL_SCORES}
     if reference is not None:
         result["kl"], result["bhattacharyya"] = scores.kl_and_bhattacharyya(reference, logits, lam)
         result["expected_error"] = scores.expected_error(reference, logits)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-CHUNK = 2**22  # values held at once
+CHUNK = 2**20  # values held at once
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,20 @@
 """Writing a file so that a failure leaves the old one whole."""
 
 import contextlib
+import csv
+import io
 import os
 import shutil
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from jaxreject.workflow._read import locate
+
+_CSV_ROWS = 2**16
 
 
 @contextlib.contextmanager
@@ -32,3 +40,27 @@ def atomic(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         os.replace(draft, target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def check_not_an_input(out: str | os.PathLike[str] | None, *inputs: Any) -> None:
+    if out is None or not os.path.isfile(out):
+        return
+    for given in inputs:
+        if isinstance(given, str | os.PathLike) and os.path.samefile(out, locate(given)[0]):
+            raise ValueError(f"{out} is also an input, and would be overwritten; change --out")
+
+
+def write_csv(path: str | os.PathLike[str], columns: dict[str, np.ndarray]) -> None:
+    """Floats are written exactly, so comparing them with the threshold gives the same decisions."""
+    rows = len(next(iter(columns.values())))
+    with atomic(path) as file:
+        file.write(",".join(columns).encode() + b"\n")
+        for start in range(0, rows, _CSV_ROWS):
+            text = io.StringIO()
+            cells = (_cells(x[start : start + _CSV_ROWS]) for x in columns.values())
+            csv.writer(text, lineterminator="\n").writerows(zip(*cells, strict=True))
+            file.write(text.getvalue().encode())
+
+
+def _cells(values: np.ndarray) -> list[Any]:
+    return list((values.astype(int) if values.dtype == bool else values).tolist())
