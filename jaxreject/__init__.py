@@ -5,10 +5,12 @@ Data flows one way: logits -> loss table -> score -> threshold -> decision -> me
 
 from jaxreject import (
     calibration,
+    deferral,
     divergences,
     ideal,
     losses,
     metrics,
+    ratio,
     rejectors,
     scores,
     thresholds,
@@ -21,11 +23,13 @@ __version__ = "0.1.0"
 
 __all__ = [
     "calibration",
+    "deferral",
     "divergences",
     "ideal",
     "logits_from_probs",
     "losses",
     "metrics",
+    "ratio",
     "rejectors",
     "scores",
     "thresholds",

@@ -107,6 +107,16 @@ def share(name: str, x: Any) -> Array:
     return values(name, x, lambda v: (v >= 0) & (v <= 1), "between 0 and 1")
 
 
+def open_share(name: str, x: Any) -> Array:
+    return values(name, x, lambda v: (v > 0) & (v < 1), "above 0 and below 1")
+
+
+def count(name: str, x: Any) -> int:
+    if not isinstance(x, int | np.integer) or x < 1:
+        raise ValueError(f"{name} must be a whole number of at least 1, not {x}")
+    return int(x)
+
+
 def per_row(name: str, x: Array, rows: tuple[int, ...]) -> Array:
     """A setting that is one number, or one for each row; it never adds rows."""
     if broadcast_shape(**{name: x.shape, "the input": rows}) != rows:

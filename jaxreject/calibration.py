@@ -58,9 +58,7 @@ def calibration_error(logits: ArrayLike, labels: ArrayLike, *, bins: int = 15) -
     >>> print(f"{calibration_error([[2.0, 0.0]] * 4, [0, 0, 0, 1]):.4f}")
     0.1308
     """
-    if not isinstance(bins, int) or bins < 1:
-        raise ValueError(f"bins must be a positive whole number, not {bins}")
-    return _error(*_with_labels(logits, labels), bins)
+    return _error(*_with_labels(logits, labels), _checks.count("bins", bins))
 
 
 def _with_labels(logits: ArrayLike, labels: ArrayLike) -> tuple[Array, Array]:

@@ -13,10 +13,12 @@ from numpy.testing import assert_allclose
 import jaxreject as jr
 from jaxreject import (
     calibration,
+    deferral,
     divergences,
     ideal,
     losses,
     metrics,
+    ratio,
     rejectors,
     scores,
     thresholds,
@@ -58,6 +60,13 @@ CALLS = {
     calibration.fit_temperature: lambda f, p, q, t: f(p, jnp.exp(p + q / 4)),
     calibration.apply_temperature: lambda f, p, q, t: f(p, t),
     calibration.calibration_error: lambda f, p, q, t: f(p, np.arange(6) % 3),
+    deferral.features: lambda f, p, q, t: f(p),
+    ratio.from_probability: lambda f, p, q, t: f(abs(p) / 8, t),
+    ratio.to_probability: lambda f, p, q, t: f(abs(p), t),
+    ratio.bregman: lambda f, p, q, t: f(jnp.exp, p, q),
+    ratio.regret: lambda f, p, q, t: f(ratio.LOGISTIC, abs(p) / 8, t),
+    ratio.ratio_regret: lambda f, p, q, t: f(ratio.KLIEP, abs(p), abs(q), t),
+    ratio.linear_lsif: lambda f, p, q, t: f(p, q, ridge=t).ratio(q),
     metrics.risk_coverage: lambda f, p, q, t: f(p, q),
     metrics.aurc: lambda f, p, q, t: f(p, q),
     metrics.augrc: lambda f, p, q, t: f(p, q),
@@ -80,8 +89,16 @@ CALLS = {
     ideal.tau_from_kappa: lambda f, p, q, t: f(p, 1 + t, q[0], joint=True),
     ideal.matched_tau: lambda f, p, q, t: f(abs(p), 1 + t, q[0], q[1]),
 }
-# These build objects, run on the host or have a surrogate gradient; other files test them.
+# These build or train objects, run on the host or have a surrogate gradient.
 NOT_ARRAY_FUNCTIONS = {
+    deferral.fit_to_expert,
+    deferral.fit_to_reference,
+    ratio.fit,
+    ratio.from_weight,
+    ratio.kliep,
+    ratio.p_classification,
+    ratio.power,
+    ratio.ulsif,
     ideal.alpha_divergence,
     ideal.f_divergence,
     ideal.half_secant,
@@ -100,7 +117,18 @@ def floats(result):
 
 
 def test_no_public_function_is_left_out():
-    modules = (calibration, divergences, ideal, losses, metrics, rejectors, scores, thresholds)
+    modules = (
+        calibration,
+        deferral,
+        ratio,
+        divergences,
+        ideal,
+        losses,
+        metrics,
+        rejectors,
+        scores,
+        thresholds,
+    )
     public = {getattr(m, name) for m in modules for name in m.__all__}
     functions = {f for f in public if type(f).__name__ == "function"}
     assert functions - set(CALLS) == NOT_ARRAY_FUNCTIONS

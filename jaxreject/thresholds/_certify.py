@@ -81,9 +81,7 @@ class _Rows(NamedTuple):
 
 
 def _open_share(name: str, x: float) -> float:
-    _checks.scalar(
-        name, _checks.values(name, x, lambda v: (v > 0) & (v < 1), "above 0 and below 1")
-    )
+    _checks.scalar(name, _checks.open_share(name, x))
     return float(x)
 
 

@@ -1,0 +1,126 @@
+"""Scores learned from cheap features, so that the reference need not run at test time."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxreject import _checks, ratio, scores
+from jaxreject._numerics import promote, softmax_parts
+
+__all__ = ["LearnedRejector", "features", "fit_to_expert", "fit_to_reference"]
+
+_TOP = 5
+_MOST_CLASSES = 100
+
+
+class LearnedRejector(NamedTuple):
+    """A learned density ratio, used as a score."""
+
+    estimate: ratio.Estimate
+
+    def score(self, features: ArrayLike) -> Array:
+        """Minus the log-ratio: the higher, the more reason to defer. NaN features give NaN."""
+        return -self.estimate.log_ratio(features)
+
+
+def features(logits: ArrayLike, *, predicted_class: bool | None = None) -> Array:
+    """Entropy, log(1e-9 + least confidence), the top five probabilities, and the one-hot class.
+
+    The predicted class is included by default for up to 100 classes. The offset only bounds a
+    feature; it is in no score. A row that is no distribution gives NaN.
+
+    >>> features(jnp.zeros((4, 10))).shape
+    (4, 17)
+    """
+    (logits,) = _checks.tables(logits=logits)
+    few = logits.shape[-1] <= _MOST_CLASSES
+    return _features(logits, few if predicted_class is None else predicted_class)
+
+
+def fit_to_reference(
+    features: ArrayLike,
+    reference: ArrayLike,
+    logits: ArrayLike,
+    lam: ArrayLike,
+    *,
+    key: Array,
+    **options: Any,
+) -> LearnedRejector:
+    """Learn the joint ratio of Theorem 4.1 from features of shape [..., width]; no labels needed.
+
+    Each row is weighted by its Bhattacharyya coefficient against 1. `options` go to `ratio.fit`,
+    whose model here defaults to "mlp". Rows with a NaN are left out.
+
+    >>> x, model = jnp.array([[0.0], [1.0]]), jnp.array([[0.0, 0.0], [0.0, 9.0]])
+    >>> found = fit_to_reference(x, jnp.zeros(2), model, 2.0, key=jax.random.key(0), model="linear")
+    >>> print(found.score(x) > 0)
+    [False  True]
+    """
+    distance = scores.bhattacharyya(reference, logits, lam)
+    return _fit(features, -distance, jnp.zeros_like(distance), key, options)
+
+
+def fit_to_expert(
+    features: ArrayLike,
+    loss: ArrayLike,
+    expert_loss: ArrayLike,
+    lam: ArrayLike,
+    *,
+    key: Array,
+    **options: Any,
+) -> LearnedRejector:
+    """Learn where an expert does better than the model, from the loss of each on every row.
+
+    Rows are weighted by exp(-loss / lam) against exp(-expert_loss / lam), after Soen, Thobaben,
+    Jalden and Nock. `options` are as in `fit_to_reference`, but for the proper loss, which is
+    named `proper_loss` here. Rows with a NaN are left out.
+
+    >>> x = jnp.array([[0.0], [1.0]])
+    >>> found = fit_to_expert(x, [0, 1], [1, 0], 1.0, key=jax.random.key(0), model="linear")
+    >>> print(found.score(x) > 0)
+    [False  True]
+    """
+    loss, expert_loss = promote(*_checks.same_shape(loss=loss, expert_loss=expert_loss))
+    lam = _checks.scalar("lam", _checks.positive("lam", lam)).astype(loss.dtype)
+    options["loss"] = options.pop("proper_loss", ratio.LOGISTIC)
+    return _fit(features, -loss / lam, -expert_loss / lam, key, options)
+
+
+@functools.partial(jax.jit, static_argnames="predicted_class")
+def _features(logits: Array, predicted_class: bool) -> Array:
+    parts = softmax_parts(logits)
+    top = jnp.exp(lax.top_k(parts.gaps, min(_TOP, logits.shape[-1]))[0]) / (1 + parts.tail)
+    doubt = jnp.log(1e-9 + parts.tail / (1 + parts.tail))
+    columns = [scores.entropy(logits)[..., None], doubt, top]
+    if predicted_class:
+        columns.append(parts.is_top.astype(top.dtype))
+    return parts.or_nan(jnp.concatenate(columns, -1))
+
+
+def _fit(
+    features: ArrayLike,
+    log_positive: Array,
+    log_negative: Array,
+    key: Array,
+    options: dict[str, Any],
+) -> LearnedRejector:
+    x = _checks.array("features", features)
+    if log_positive.shape not in (x.shape[:-1], x.shape) or log_positive.size == 0:
+        raise ValueError(
+            f"features has shape {x.shape}; give one row for each of {log_positive.shape} inputs"
+        )
+    x, logs = (
+        x.reshape(log_positive.size, -1),
+        jnp.stack([log_positive, log_negative]).reshape(2, -1),
+    )
+    usable = ~(jnp.isnan(x).any(-1) | jnp.isnan(logs).any(0))
+    if _checks.is_readable(usable) and not (usable[None] & (logs > -jnp.inf)).any(-1).all():
+        raise ValueError("no row can be learned from: each has a NaN, or an infinite loss")
+    x = jnp.where(usable[:, None], x, x[usable.argmax()][None])
+    positive, negative = jax.nn.softmax(jnp.where(usable[None], logs, -jnp.inf))
+    weights = {"numerator_weights": positive, "denominator_weights": negative}
+    return LearnedRejector(ratio.fit(x, x, key=key, **{"model": "mlp", **options, **weights}))

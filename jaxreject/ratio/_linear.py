@@ -1,0 +1,66 @@
+"""Least-squares importance fitting in closed form."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxreject import _checks
+from jaxreject.ratio import _samples
+
+
+class LinearEstimate(NamedTuple):
+    """A ratio that is linear in the features."""
+
+    scaler: _samples.Scaler
+    coefficients: Array  # of the standardised features, then the intercept
+
+    def ratio(self, x: ArrayLike) -> Array:
+        """The linear value, which can be negative; rank by this one."""
+        return matmul(_with_intercept(self.scaler(x)), self.coefficients)
+
+    def log_ratio(self, x: ArrayLike) -> Array:
+        """log(ratio), and -inf where the ratio is not positive."""
+        return jnp.log(jnp.maximum(self.ratio(x), 0))
+
+
+def linear_lsif(
+    numerator: ArrayLike, denominator: ArrayLike, *, ridge: ArrayLike = 1e-4
+) -> LinearEstimate:
+    """Solve (E_q[x x'] + ridge I) w = E_p[x], on standardised features with a free intercept.
+
+    >>> print(f"{linear_lsif([0.0, 1.0, 1.0, 1.0], [0.0, 1.0]).ratio(1.0):.2f}")
+    1.50
+    """
+    scaler, p, q = _samples.prepare(numerator, denominator)
+    return LinearEstimate(scaler, _fit(p, q, check_ridge(ridge)))
+
+
+def check_ridge(ridge: ArrayLike) -> Array:
+    wanted = "finite and at least 0"
+    checked = _checks.values("ridge", ridge, lambda v: (v >= 0) & (v < jnp.inf), wanted)
+    return _checks.scalar("ridge", checked)
+
+
+def matmul(a: Array, b: Array) -> Array:
+    # Accelerators round the factors of a product to a few digits unless told not to.
+    return jnp.matmul(a, b, precision="highest")
+
+
+def solve_symmetric(matrix: Array, target: Array) -> Array:
+    """The least-norm solution, so that a singular matrix still gives a finite answer."""
+    cutoff = 4 * float(jnp.finfo(matrix.dtype).eps)
+    return matmul(jnp.linalg.pinv(matrix, rtol=cutoff, hermitian=True), target)
+
+
+def _with_intercept(x: Array) -> Array:
+    return jnp.concatenate([x, jnp.ones_like(x[..., :1])], -1)
+
+
+@jax.jit
+def _fit(p: Array, q: Array, ridge: Array) -> Array:
+    p, q = _with_intercept(p), _with_intercept(q)
+    penalty = jnp.diag(jnp.full(p.shape[1], ridge, p.dtype).at[-1].set(0))
+    return solve_symmetric(matmul(q.T, q) / len(q) + penalty, p.mean(0))

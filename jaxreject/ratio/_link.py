@@ -1,0 +1,93 @@
+"""The link between ratios and class probabilities, and regret in terms of each."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxreject import _checks
+from jaxreject._numerics import finite_or_zero, promote, slope
+from jaxreject.ratio._losses import ProperLoss
+
+
+def from_probability(eta: ArrayLike, prior: ArrayLike = 0.5) -> Array:
+    """r = ((1 - prior) / prior) eta / (1 - eta), where prior is the share of positives.
+
+    It is 0 at eta = 0 and inf at eta = 1.
+
+    >>> print(from_probability(0.75))
+    3.0
+    """
+    eta, prior = _with_prior(prior, _checks.share("eta", eta))
+    return (1 - prior) * eta / (prior * (1 - eta))
+
+
+def to_probability(r: ArrayLike, prior: ArrayLike = 0.5) -> Array:
+    """The inverse of `from_probability`; 1 at r = inf.
+
+    >>> print(to_probability(3.0))
+    0.75
+    """
+    r, prior = _with_prior(prior, _checks.non_negative("r", r))
+    positive = prior * jnp.where(r == jnp.inf, 0, r)
+    return jnp.where(r == jnp.inf, 1, positive / (positive + (1 - prior)))
+
+
+def bregman(f: Callable[[Array], Array], x: ArrayLike, y: ArrayLike) -> Array:
+    """f(x) - f(y) - f'(y) (x - y), for a convex, elementwise JAX function f.
+
+    >>> print(bregman(jnp.square, 3.0, 1.0))
+    4.0
+    """
+    x, y = jnp.broadcast_arrays(*promote(_checks.array("x", x), _checks.array("y", y)))
+    return f(x) - f(y) - slope(f, y) * (x - y)
+
+
+def regret(loss: ProperLoss, eta: ArrayLike, estimate: ArrayLike) -> Array:
+    """The excess risk at one input of predicting the probability `estimate` in place of eta.
+
+    It is the Bregman divergence of the negative Bayes risk; its mean over inputs is the regret.
+    A class of probability zero adds nothing.
+
+    >>> from jaxreject.ratio import SQUARE
+    >>> print(f"{regret(SQUARE, 0.5, 0.75):.2f}")
+    0.25
+    """
+    checked = _checks.share("eta", eta), _checks.share("estimate", estimate)
+    eta, estimate = jnp.broadcast_arrays(*promote(*checked))
+    return _excess(loss, eta, 1 - eta, loss.link(eta), loss.link(estimate))
+
+
+def ratio_regret(
+    loss: ProperLoss, r: ArrayLike, estimate: ArrayLike, prior: ArrayLike = 0.5
+) -> Array:
+    """The same regret in terms of ratios: its mean over the denominator distribution is the regret.
+
+    It is (1 - prior) B_g(o r, o estimate) with o = prior / (1 - prior); the poster's formula is
+    the case prior = 1/2.
+
+    >>> from jaxreject.ratio import LSIF
+    >>> print(f"{ratio_regret(LSIF, 1.0, 2.0, prior=0.2):.3f}")
+    0.025
+    """
+    r, estimate, prior = _with_prior(
+        prior, _checks.non_negative("r", r), _checks.non_negative("estimate", estimate)
+    )
+    best, given = (loss.score(jnp.log(prior / (1 - prior) * x)) for x in (r, estimate))
+    return _excess(loss, prior * r, 1 - prior, best, given)
+
+
+def _with_prior(prior: ArrayLike, *arrays: Array) -> list[Array]:
+    arrays = promote(*arrays)
+    return jnp.broadcast_arrays(*arrays, _checks.open_share("prior", prior).astype(arrays[0].dtype))
+
+
+def _excess(
+    loss: ProperLoss, positives: Array, negatives: Array, best: Array, given: Array
+) -> Array:
+    total = jnp.zeros_like(best)
+    for weight, partial in ((positives, loss.positive), (negatives, loss.negative)):
+        gap = partial(given) - partial(best)
+        total += weight * jnp.where(weight == 0, finite_or_zero(gap), gap)
+    return jnp.where(total < 0, 0, total)
