@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -5,7 +6,7 @@ import numpy as np
 import oracles
 import pytest
 
-from jaxreject import divergences, ideal, losses, rejectors, scores, verify
+from jaxreject import divergences, ideal, losses, ratio, rejectors, scores, verify
 
 DOMAIN = verify.gaussian_mixture()
 
@@ -46,6 +47,11 @@ FAULTS = [
     ("Corollary 1", ideal, "kappa_from_tau", scaled),
     ("Lemma 2", scores, "bhattacharyya", scaled),
     ("Eq. 23", divergences, "renyi", scaled),
+    ("Poster: link", ratio, "from_probability", scaled),
+    ("Poster: proper", ratio, "KLIEP", lambda x: replace(x, negative=scaled(x.negative))),
+    ("Poster: Bregman", ratio, "bregman", last_argument),
+    ("Poster: regret", ratio, "ratio_regret", scaled),
+    ("Poster: weights", ratio, "LSIF", lambda x: replace(x, weight=scaled(x.weight))),
 ]
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxreject.verify import _case, _misprints, _rejection
+from jaxreject.verify import _case, _misprints, _poster, _rejection
 from jaxreject.verify._domains import Domain, gaussian_mixture
 
 _TOLERANCE = 1e-9
@@ -25,15 +25,24 @@ _ON_DOMAINS: dict[str, tuple[str, Callable[[_case.Case], float]]] = {
     "Lemma 2": ("Bhattacharyya is at most KL / lam", _rejection.lemma_2),
     "Eq. 23": ("It is a scaled Renyi divergence", _rejection.eq_23),
 }
+_POSTER: dict[str, tuple[str, Callable[[], float]]] = {
+    "Poster: link": ("Bayes' rule links ratio and posterior", _poster.link),
+    "Poster: proper": ("KLIEP and LSIF are proper composite", _poster.proper),
+    "Poster: Bregman": ("The Bregman identity", _poster.bregman_identity),
+    "Poster: regret": ("Regret in probabilities and in ratios", _poster.regret),
+    "Poster: weights": ("The two weights correspond", _poster.weights),
+}
 _MISPRINTS: dict[str, tuple[str, Callable[[], tuple[float, float]]]] = {
     "After Theorem 2.2": ("Reject where the ratio is low", _misprints.ratio_direction),
     "Eq. 15": ("The entropy is subtracted", _misprints.entropy_sign),
     "After Lemma 1": ("Joint takes the matched tau", _misprints.swapped_thresholds),
     "Eq. 10": ("Tight for deterministic labels", _misprints.equality_case),
     "Appendix D": ("kappa is -lam log(Z tau)", _misprints.kappa_sign),
+    "Poster: prior": ("Regret depends on the prior", _poster.unsaid_prior),
+    "Square loss": ("Its inverse link is (1 + v) / 2", _poster.square_link),
 }
 
-NAMES = (*_ON_DOMAINS, *_MISPRINTS)
+NAMES = (*_ON_DOMAINS, *_POSTER, *_MISPRINTS)
 
 
 class Check(NamedTuple):
@@ -96,6 +105,8 @@ def _check(name: str, cases: Sequence[_case.Case]) -> Check:
     if name in _MISPRINTS:
         statement, both = _MISPRINTS[name]
         error, printed = both()
+    elif name in _POSTER:
+        statement, error = _POSTER[name][0], _POSTER[name][1]()
     else:
         statement, measure = _ON_DOMAINS[name]
         error = float(np.max([measure(case) for case in cases]))
