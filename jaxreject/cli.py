@@ -111,6 +111,9 @@ def _parser() -> argparse.ArgumentParser:
     _add_inputs(compare)
     _add_labels(compare)
     compare.add_argument("--out", metavar="DIR", help="folder for the plot and figures")
+    compare.add_argument(
+        "--no-learn", dest="learn", action="store_false", help="skip the learned scores"
+    )
     compare.add_argument("--resamples", type=int, default=1000, help="bootstrap size (1000)")
 
     check = command("verify", _verify, "check each statement of the papers numerically")

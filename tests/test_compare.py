@@ -11,7 +11,7 @@ from jaxreject import workflow
 from jaxreject.workflow import _bootstrap
 
 MODEL, LABELS, REFERENCE = oracles.outputs()
-COMPARE = ("compare", "m.npy", "--labels", "y.npy", "--resamples", 20)
+COMPARE = ("compare", "m.npy", "--labels", "y.npy", "--resamples", 20, "--no-learn")
 
 
 def save(model=MODEL, labels=LABELS, reference=REFERENCE):
@@ -50,7 +50,14 @@ def test_real_outputs_give_the_published_areas(run, data, model, reference, kind
     path = data / f"{model}.npy"
     extra = ("--reference", path.with_stem(reference)) if reference else ()
     found = run.json(
-        "compare", path, "--labels", path.with_stem("labels"), "--resamples", 5, *extra
+        "compare",
+        path,
+        "--labels",
+        path.with_stem("labels"),
+        "--resamples",
+        5,
+        "--no-learn",
+        *extra,
     )
     names = ("least_confidence", "kl", "bhattacharyya", "expected_error")[: len(expected)]
     assert_allclose([found["scores"][name]["aurc"] for name in names], expected, atol=1e-5, rtol=0)
@@ -59,7 +66,9 @@ def test_real_outputs_give_the_published_areas(run, data, model, reference, kind
 
 def test_misaligned_models_are_noticed(data):
     names = ("resnet20_logits", "resnet20_labels", "repvgg_logits")
-    found = workflow.compare(*(data / f"misaligned/{x}.npy" for x in names), resamples=5)
+    found = workflow.compare(
+        *(data / f"misaligned/{x}.npy" for x in names), resamples=5, learn=False
+    )
     assert any("agree only at chance level" in warning for warning in found.warnings)
 
 
@@ -103,7 +112,9 @@ def test_each_kind_gives_the_same_figures(run, kind, convert):
     ],
 )
 def test_warnings(model, reference, message):
-    assert message in " ".join(workflow.compare(model, LABELS, reference, resamples=1).warnings)
+    assert message in " ".join(
+        workflow.compare(model, LABELS, reference, resamples=1, learn=False).warnings
+    )
 
 
 @pytest.mark.parametrize(
@@ -139,7 +150,9 @@ def test_npz_keys(run):
 def test_intervals_agree_with_scipys_paired_bootstrap(monkeypatch, most):
     monkeypatch.setattr(_bootstrap, "MAX_ROWS", most)
     model, labels, reference = oracles.outputs(2000)
-    found = workflow.compare(model, labels, reference).scores["kl"].versus_baseline["aurc"]
+    found = (
+        workflow.compare(model, labels, reference, learn=False).scores["kl"].versus_baseline["aurc"]
+    )
     p, q = special.softmax(np.float64(reference), -1), special.softmax(np.float64(model), -1)
 
     def difference(a, b, error):
@@ -157,6 +170,8 @@ def test_demo(run):
     found = run.json("demo", "--out", ".")
     assert 0.7 < found["accuracy"] < found["reference_accuracy"]
     assert found["scores"]["bhattacharyya"]["versus_baseline"]["aurc"]["high"] < 0
+    learned, confidence = (found["scores"][x] for x in ("learned", "least_confidence"))
+    assert learned["cascade_accuracy"]["0.3"] > confidence["cascade_accuracy"]["0.3"] - 0.03
     again = run.json(
         "compare", "model.npy", "--labels", "labels.npy", "--reference", "reference.npy"
     )

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 
 from jaxreject import rejectors
-from jaxreject.workflow import _dataset, _diagnostics, _scoring
+from jaxreject.workflow import _dataset, _diagnostics, _learned, _scoring
 from jaxreject.workflow._dataset import ReadOptions
 from jaxreject.workflow._rejector import Rejector
 from jaxreject.workflow._write import check_not_an_input, write_csv
@@ -60,8 +60,12 @@ def apply(
     unused = reference is not None and not rejector.needs_reference
     expected = _dataset.Expected(rejector.classes, rejector.kind, rejector.reference_kind)
     data = _dataset.load(model, None, None if unused else reference, options, expected)
-    rows = _scoring.score_rows(data, (rejector.score,), rejector.lam, rejector.temperature)
-    score = rows[rejector.score]
+    name = "features" if rejector.network else rejector.score
+    rows = _scoring.score_rows(data, (name,), rejector.lam, rejector.temperature)
+    score = rows[name]
+    if rejector.network:
+        learned = _learned.from_plain(rejector.network, rejector.classes)
+        score = _learned.score(learned, rows, rejector.classes, np.arange(len(score)))
     rejected = np.asarray(rejectors.reject(score, rejector.threshold))
     warnings = data.warnings + _diagnostics.about_missing(rejector.score, score)
     if unused:

@@ -7,14 +7,15 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 
 from jaxreject import calibration, metrics, rejectors, thresholds
-from jaxreject.workflow import _dataset, _diagnostics, _scoring
+from jaxreject.workflow import _dataset, _diagnostics, _learned, _rejector, _scoring
 from jaxreject.workflow._dataset import Dataset, ReadOptions
 from jaxreject.workflow._rejector import Rejector
-from jaxreject.workflow._scoring import BASELINE, MODEL_SCORES, REFERENCE_SCORES
+from jaxreject.workflow._scoring import BASELINE, REFERENCE_SCORES
 from jaxreject.workflow._write import check_not_an_input
 
-SCORES = (*MODEL_SCORES, *REFERENCE_SCORES, "auto")
+SCORES = (*_rejector.SCORES, "auto")
 _TUNING_SHARE = 0.3
+_LEARNING_SHARE = 0.5
 _MAX_CALIBRATION_VALUES = 2**24
 
 
@@ -54,6 +55,7 @@ def fit(
     certified with probability 1 - `delta` (0.05). `score` defaults to "bhattacharyya" with a
     reference and "least_confidence" without; "auto" takes the lowest AURC. `calibrate` fits a
     temperature first. Before a certificate, those choices use a separate 30% of the rows.
+    A learned score is always trained on a separate half, and needs no reference once fitted.
     Raises UnreachableTarget if the target cannot be met. Warnings are in `fitted["warnings"]`.
 
     >>> fit([[3.0, -1.0], [0.2, -0.1]], [0, 1], coverage=0.5).fitted["risk"]
@@ -64,19 +66,29 @@ def fit(
     score = score or (BASELINE if reference is None else "bhattacharyya")
     if score not in SCORES:
         raise ValueError(f"score must be one of {', '.join(SCORES)}, not {score!r}")
-    if score in REFERENCE_SCORES and reference is None:
+    if score in REFERENCE_SCORES + _learned.NAMES and reference is None:
         raise ValueError(f"the {score} score needs a reference; give --reference")
     check_not_an_input(out, model, labels, reference)
     data = _dataset.load(model, labels, reference, options)
     truth, warnings = data.true_labels(), list(data.warnings)
     apart = target.name == "risk" and (calibrate or score == "auto")
-    tuning, choosing = _split(truth.size, _TUNING_SHARE if apart else 0, seed)
+    share = _LEARNING_SHARE if score in _learned.NAMES else _TUNING_SHARE if apart else 0
+    tuning, choosing = _split(truth.size, share, seed)
+    if score in _learned.NAMES and truth.size < _learned.LEAST_ROWS:
+        raise ValueError(f"a learned score needs {_learned.LEAST_ROWS} rows, not {truth.size}")
 
     temperature = _temperature(data, tuning, warnings) if calibrate else 1.0
     names = _scoring.available(data) if score == "auto" else (score,)
+    names = _learned.needs(score) if score in _learned.NAMES else names
     rows = _scoring.score_rows(data, names, lam, temperature)
     error = rows["prediction"] != truth
-    score = min(names, key=lambda name: float(metrics.aurc(rows[name][tuning], error[tuning])))
+    network = None
+    if score == "auto":
+        score = min(names, key=lambda name: float(metrics.aurc(rows[name][tuning], error[tuning])))
+    elif score in _learned.NAMES:
+        learned = _learned.train(score, rows, truth, data.classes, tuning, lam, seed)
+        rows[score] = _learned.score(learned, rows, data.classes, np.arange(truth.size))
+        network = _learned.to_plain(learned)
     values, error = rows[score][choosing], error[choosing]
     warnings += _diagnostics.about_predictions(truth, rows) + _diagnostics.about_score(
         score, values
@@ -94,6 +106,7 @@ def fit(
         reference_kind=data.reference.kind if data.reference else None,
         lam=float(lam),
         temperature=temperature,
+        network=network,
         fitted={
             "target": {target.name: target.value, **notes},
             "rows": int(choosing.size),

@@ -8,17 +8,23 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from jaxreject.workflow import _learned
 from jaxreject.workflow._kinds import KINDS
 from jaxreject.workflow._scoring import MODEL_SCORES, REFERENCE_SCORES
 from jaxreject.workflow._write import atomic
 
 FORMAT_VERSION = 1
+SCORES = MODEL_SCORES + REFERENCE_SCORES + _learned.NAMES
+_OPTIONAL = {"network"}
 _MAX_BYTES = 2**26
 
 
 @dataclasses.dataclass(frozen=True)
 class Rejector:
-    """All that is needed to decide on new rows. `fitted` records how it was chosen."""
+    """All that is needed to decide on new rows.
+
+    `fitted` records how it was chosen, and `network` holds the weights of a learned score.
+    """
 
     score: str
     threshold: float
@@ -28,10 +34,11 @@ class Rejector:
     lam: float = 2.0
     temperature: float = 1.0
     fitted: dict[str, Any] = dataclasses.field(default_factory=dict)
+    network: dict[str, Any] | None = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         rules: dict[str, Callable[[Any], bool]] = {
-            "score": lambda x: x in MODEL_SCORES + REFERENCE_SCORES,
+            "score": lambda x: x in SCORES,
             "threshold": lambda x: _is_number(x) and not math.isnan(x),
             "classes": lambda x: isinstance(x, int) and x >= 2,
             "kind": lambda x: x in KINDS,
@@ -39,10 +46,14 @@ class Rejector:
             "lam": lambda x: _is_number(x) and 1 < x < math.inf,
             "temperature": lambda x: _is_number(x) and 0 < x < math.inf,
             "fitted": lambda x: isinstance(x, dict),
+            "network": lambda x: (x is not None) == (self.score in _learned.NAMES),
         }
         for name, holds in rules.items():
             if not holds(getattr(self, name)):
                 raise ValueError(f"{name} cannot be {getattr(self, name)!r:.60}")
+
+        if self.network is not None:
+            _learned.from_plain(self.network, self.classes)
 
     @property
     def needs_reference(self) -> bool:
@@ -52,11 +63,8 @@ class Rejector:
     def to_dict(self) -> dict[str, Any]:
         """The content of the file. JSON has no infinity, so such a threshold is a string."""
         threshold = self.threshold if math.isfinite(self.threshold) else str(self.threshold)
-        return {
-            "format_version": FORMAT_VERSION,
-            **dataclasses.asdict(self),
-            "threshold": threshold,
-        }
+        content = {k: x for k, x in dataclasses.asdict(self).items() if k not in _OPTIONAL or x}
+        return {"format_version": FORMAT_VERSION, **content, "threshold": threshold}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one JSON file. If that fails, a file already there stays whole."""
@@ -83,7 +91,7 @@ class Rejector:
                 f"({FORMAT_VERSION}); upgrade jaxreject"
             )
         # No default may stand in for a lost field, and no unknown field may be passed over.
-        if odd := content.keys() ^ {field.name for field in dataclasses.fields(cls)}:
+        if odd := (content.keys() ^ {field.name for field in dataclasses.fields(cls)}) - _OPTIONAL:
             raise ValueError(f"{path} is damaged: missing or unknown {', '.join(sorted(odd))}")
         if content["threshold"] in ("inf", "-inf"):
             content["threshold"] = float(content["threshold"])

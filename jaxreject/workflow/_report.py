@@ -34,7 +34,7 @@ def print_comparison(result: Comparison) -> None:
     print(
         f"{result.rows} rows{ignored}, {result.classes} classes; accuracy {result.accuracy:.2%}"
         + ("" if second is None else f", reference {second:.2%}; lam {result.lam:g}")
-        + "\n"
+        + "\n\nError among accepted rows; lower is better:\n"
     )
     marked = {name + " *" * s.needs_reference: s for name, s in result.scores.items()}
     print_table(
@@ -55,7 +55,14 @@ def print_comparison(result: Comparison) -> None:
         ),
         left=2,
     )
-    print("\nLower is better." + ("" if second is None else " * Needs the reference at test time."))
+    if second is None:
+        return
+    print("\nAccuracy when the highest scores are deferred to the reference:\n")
+    print_table(
+        ["Score", *(f"{float(x):.0%} deferred" for x in marked[BASELINE].cascade_accuracy)],
+        ([name, *(f"{x:.2%}" for x in s.cascade_accuracy.values())] for name, s in marked.items()),
+    )
+    print("\n* Needs the reference at test time, on every row, so it saves a cascade nothing.")
 
 
 def _interval(x: dict[str, float]) -> str:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxreject import calibration, rejectors, scores
+from jaxreject import calibration, deferral, rejectors, scores
 from jaxreject.workflow import _kinds, _labels
 from jaxreject.workflow._dataset import Dataset, Outputs
 from jaxreject.workflow._progress import track
@@ -78,6 +78,7 @@ def _score(
     extra = {"prediction": rejectors.predict(logits, False).astype(jnp.int32)}
     logits = calibration.apply_temperature(logits, temperature)
     result = {name: getattr(scores, name)(logits) for name in MODEL_SCORES}
+    result["features"] = deferral.features(logits, predicted_class=False)
     if reference is not None:
         result["kl"], result["bhattacharyya"] = scores.kl_and_bhattacharyya(reference, logits, lam)
         result["expected_error"] = scores.expected_error(reference, logits)
