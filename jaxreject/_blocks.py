@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxreject import _sharding
 from jaxreject._numerics import working_dtype
 
 BLOCK = 2**19  # elements
@@ -27,7 +28,8 @@ def map_rows(fn: Callable[..., Any], tables: Sequence[Array], settings: Sequence
     """
     lead = np.broadcast_shapes(*(x.shape[:-1] for x in tables))
     rows, classes = math.prod(lead), tables[0].shape[-1]
-    if rows * classes <= BLOCK // 8:
+    # A loop over a sharded axis would gather the whole input onto every device.
+    if rows * classes <= BLOCK // 16 or not _sharding.is_local(*tables):
         return whole_rows(fn, tables, settings)
 
     def blocked() -> Any:
@@ -83,6 +85,7 @@ def _loop(fn: Callable[..., Any], arrays: Sequence[Array], dtype: np.dtype) -> A
         x = lax.dynamic_slice_in_dim(x, start, size).astype(dtype)
         return x.reshape(-1, TILE, x.shape[-1]).swapaxes(1, 2) if tiled else x
 
+    @jax.jit
     def compute(start: Array) -> Any:
         result = fn(*(block(x, start) for x in arrays), axis=1)
         return jax.tree.map(lambda x: x.reshape(size), result)
@@ -94,5 +97,6 @@ def _loop(fn: Callable[..., Any], arrays: Sequence[Array], dtype: np.dtype) -> A
         write = functools.partial(lax.dynamic_update_slice_in_dim, start_index=start, axis=0)
         return jax.tree.map(write, done, compute(start))
 
-    empty = jax.tree.map(lambda x: jnp.zeros(rows, x.dtype), jax.eval_shape(compute, 0))
-    return lax.fori_loop(0, -(-rows // size), step, empty)
+    # Made like a result, so that under shard_map it varies over the same mesh axes.
+    empty = jax.tree.map(lambda x: jnp.zeros_like(x, shape=rows), compute(jnp.int32(0)))
+    return lax.fori_loop(jnp.int32(0), jnp.int32(-(-rows // size)), step, empty)

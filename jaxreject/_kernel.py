@@ -127,18 +127,23 @@ def _totals_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tupl
             return tangent
         return tangent + (jnp.where(keep, by_s, 0).sum(-1, keepdims=True) * ds)[..., 0]
 
-    dkl = combine(result.kl, -prob_p * (d + row.kl), growth(prob_p, prob_q, on_common(d)))
+    # XLA stores an exponential that two outputs share, which costs more than computing it twice.
+    # A cap that never binds makes the gradient in p use copies of its own.
+    own_p = jnp.exp(jnp.minimum(log_p, 2))
+    dkl = combine(result.kl, -own_p * (d + row.kl), growth(prob_p, prob_q, on_common(d)))
 
     # g is the normalised geometric mixture; u = log(g / p) and v = log(q / g).
     log_g = skew * jnp.where(common, log_p, 0) + s * jnp.where(common, log_q, 0)
-    g = jnp.where(common, jnp.exp(jnp.minimum(log_g + row.bhattacharyya, 1)), 0)
+    g, own_g = (
+        jnp.where(common, jnp.exp(jnp.minimum(log_g + row.bhattacharyya, cap)), 0) for cap in (1, 2)
+    )
     u, v = on_common(s * d + row.bhattacharyya), on_common(skew * d - row.bhattacharyya)
     q_less_g, toward_p = growth(g, prob_q, v), excess(g, prob_p, -u)
     # d/ds = KL(g || q) - KL(g || p), less what p and q hold outside their common support.
     by_s = jnp.where(common, excess(g, prob_q, v) - toward_p, 0)
     outside = jnp.where(common, 0, prob_q - prob_p)
     ddistance = combine(
-        result.bhattacharyya, -skew * growth(prob_p, g, u), s * q_less_g, by_s + outside
+        result.bhattacharyya, -skew * growth(own_p, own_g, u), s * q_less_g, by_s + outside
     )
 
     # Renyi's derivatives are those above over s; the division is done inside the series.

@@ -2,11 +2,15 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxreject import _sharding
 from jaxreject._numerics import to_ordinal
+
+_HOST_ROWS = 2**14  # below this, XLA's sort is quick enough
 
 
 class Ranking(NamedTuple):
@@ -22,9 +26,41 @@ class Ranking(NamedTuple):
 
 
 def rank(score: Array) -> Ranking:
-    score = lax.stop_gradient(score)
+    score = lax.stop_gradient(_sharding.replicated(score))
     key = to_ordinal(jnp.where(score == 0, 0, score))
-    return _rank_on_device(jnp.where(jnp.isnan(score), np.iinfo(key.dtype).max, key))
+    key = jnp.where(jnp.isnan(score), np.iinfo(key.dtype).max, key)
+    if key.size < _HOST_ROWS or not _sharding.is_local(key):
+        return _rank_on_device(key)
+    return lax.platform_dependent(key, cpu=_rank_by_callback, default=_rank_on_device)
+
+
+def _rank_by_callback(key: Array) -> Ranking:
+    """NumPy's vectorised sort is many times as fast as XLA's on the CPU."""
+    # The callback's thread may not have 64-bit types enabled, so keys cross as 32-bit words.
+    words = lax.bitcast_convert_type(key, np.int32).reshape(key.size, -1)
+    result = Ranking(*[jax.ShapeDtypeStruct(key.shape, np.int32)] * 3)  # type: ignore[arg-type]
+    return jax.pure_callback(_rank_on_host, result, words, vmap_method="sequential")
+
+
+def _rank_on_host(words: Array) -> Ranking:
+    key = np.ascontiguousarray(words)
+    index = np.arange(len(key), dtype=np.int32)
+    if key.shape[1] == 1:
+        # Sorting each key and its index as one little-endian integer beats argsort.
+        packed = np.stack([index, key[:, 0]], -1)
+        packed.view(np.int64).sort(axis=0)
+        order, key = packed[:, 0], packed[:, 1]
+    else:
+        key = key.view(np.int64)[:, 0]
+        order = key.argsort().astype(np.int32)
+        key = key[order]
+    differs = key[1:] != key[:-1]
+    start, stop = index, index + 1
+    start[1:] *= differs
+    stop[:-1][~differs] = len(key)
+    np.maximum.accumulate(start, out=start)
+    np.minimum.accumulate(stop[::-1], out=stop[::-1])
+    return Ranking(order, start, stop)  # type: ignore[arg-type]
 
 
 def _rank_on_device(key: Array) -> Ranking:
@@ -36,11 +72,19 @@ def _rank_on_device(key: Array) -> Ranking:
     return Ranking(order, start, lax.cummin(stop, reverse=True))
 
 
+def _take(x: Array, index: Array) -> Array:
+    return x.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def cumulative(ranking: Ranking, values: Array) -> Array:
+    return jnp.cumsum(_take(_sharding.replicated(values), ranking.order))
+
+
 def running_total(ranking: Ranking, loss: Array) -> Array:
     """Total loss of the first 1, 2, ..., n rows, averaged over the orders of tied rows."""
-    order, start, stop = ranking
-    running = jnp.concatenate([jnp.zeros(1, loss.dtype), jnp.cumsum(loss[order])])
-    before, after = running[start], running[stop]
+    _, start, stop = ranking
+    running = jnp.concatenate([jnp.zeros(1, loss.dtype), cumulative(ranking, loss)])
+    before, after = _take(running, start), _take(running, stop)
     taken = jnp.arange(1, loss.size + 1, dtype=np.int32) - start
     tied_mean = (after - before) / (stop - start).astype(loss.dtype)
     return jnp.where(jnp.isinf(after), after, before + tied_mean * taken.astype(loss.dtype))

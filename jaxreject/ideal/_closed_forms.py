@@ -186,7 +186,7 @@ def _fit(log_p: Array, loss: Array, lam: Array, alpha: Array | None) -> _Anchor:
     if alpha is None:
         return _Anchor(_tilt.tilted_mean(log_p, loss, lam), jnp.zeros_like(lam))
     cell = loss.argmin()
-    log_p, least = log_p - logsumexp(log_p), loss[cell]
+    log_p, least = log_p - logsumexp(log_p), jnp.where(jnp.arange(loss.size) == cell, loss, 0).sum()
     top = logsumexp(jnp.where(loss == least, log_p, -jnp.inf))
 
     def log_mass(v: Array) -> Array:

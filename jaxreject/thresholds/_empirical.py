@@ -51,7 +51,7 @@ def _cheapest(score: Array, loss: Array, cost: Array) -> Array:
     score, loss = (x.ravel() for x in promote(score, loss))
     ranking = _ranking.rank(score)
     extra = jnp.where(score < jnp.inf, loss - cost.astype(loss.dtype), jnp.inf)
-    change = jnp.pad(jnp.cumsum(extra[ranking.order])[ranking.stop - 1], (1, 0))
+    change = jnp.pad(_ranking.cumulative(ranking, extra)[ranking.stop - 1], (1, 0))
     # Every row of a tie holds the tie's total, and accepting its first row accepts them all.
     return _least_accepting(score, jnp.where(jnp.isnan(extra).any(), -1, change.argmin()))
 
