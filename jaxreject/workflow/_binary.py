@@ -1,5 +1,6 @@
 """Readers for binary array files. Nothing is ever unpickled."""
 
+import json
 import math
 import zipfile
 import zlib
@@ -8,11 +9,15 @@ from pathlib import Path
 from tokenize import TokenError
 from typing import IO
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxreject.workflow._source import Source, in_memory, lazy
 
 MAX_LOADED_BYTES = 8 * 2**30  # for formats that cannot be read in chunks
+_TENSOR_TYPES = {"BOOL": "?", "BF16": jnp.bfloat16} | {
+    f"{letter.upper()}{8 * size}": f"<{letter}{size}" for letter in "fiu" for size in (1, 2, 4, 8)
+}
 
 
 def read_npy(path: Path, key: str | None) -> Source:
@@ -36,6 +41,26 @@ def read_npz(path: Path, key: str | None) -> Source:
                 return in_memory(name, np.lib.format.read_array(file, allow_pickle=False))
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise ValueError(f"{path} is truncated or is not an .npz archive ({error})") from error
+
+
+def read_safetensors(path: Path, key: str | None) -> Source:
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with safe_open(path, "numpy") as file:
+            key = pick_key(path, key, file.keys())
+    except SafetensorError as error:
+        raise ValueError(f"{path} is truncated or is not a safetensors file ({error})") from error
+    # The library has validated the header, but keeps every page it reads resident.
+    with path.open("rb") as raw:
+        entry = json.loads(raw.read(int.from_bytes(raw.read(8), "little")))[key]
+        offset = raw.tell() + entry["data_offsets"][0]
+    name, shape, dtype = f"{path}:{key}", tuple(entry["shape"]), _TENSOR_TYPES.get(entry["dtype"])
+    if dtype is None:
+        raise ValueError(f"{name} holds {entry['dtype']}; save it as float16 or wider")
+    if not shape or 0 in shape:
+        raise ValueError(f"{name} holds no rows (its shape is {shape})")
+    return lazy(name, lambda: np.memmap(path, dtype, "r", offset, shape))
 
 
 def pick_key(path: Path, key: str | None, keys: Sequence[str]) -> str:

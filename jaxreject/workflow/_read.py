@@ -9,7 +9,11 @@ import numpy as np
 from jaxreject.workflow import _binary
 from jaxreject.workflow._source import Source, in_memory
 
-_READERS = {".npy": _binary.read_npy, ".npz": _binary.read_npz}
+_READERS = {
+    ".npy": _binary.read_npy,
+    ".npz": _binary.read_npz,
+    ".safetensors": _binary.read_safetensors,
+}
 
 
 def read(given: Any, role: str) -> Source:

@@ -1,0 +1,101 @@
+"""Chunked files, padded sequences, and the paths that only large inputs take."""
+
+import sys
+import tracemalloc
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import oracles
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from safetensors.numpy import save_file
+from scipy import special
+
+from jaxreject import metrics, scores, workflow
+from jaxreject.workflow import _source
+
+MODEL, LABELS, REFERENCE = oracles.outputs(600, 7)
+
+
+@pytest.fixture
+def small_chunks(monkeypatch):
+    monkeypatch.setattr(_source, "CHUNK", 7 * 128)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_host_sort_under_jit_vmap_and_grad(dtype, x64):
+    rng = np.random.default_rng(0)
+    score = rng.choice(
+        [*rng.standard_normal(9000), 0.0, -0.0, np.inf, -np.inf, np.nan], (2, 20_000)
+    ).astype(dtype)
+    score[:, :99] += dtype(1e-12)
+    loss = rng.random(20_000).astype(dtype)
+    found, gradient = jax.jit(jax.vmap(jax.value_and_grad(metrics.aurc, 1), (0, None)))(score, loss)
+    for row, value in zip(score, found, strict=True):
+        _, group, count = np.unique(row, return_inverse=True, return_counts=True)
+        running = np.repeat(np.bincount(group, loss) / count, count).cumsum()
+        assert_allclose(
+            value, np.mean(running / np.arange(1, 20_001)), rtol=100 * np.finfo(dtype).eps
+        )
+    assert_allclose(np.float64(gradient) @ loss, found, rtol=1e-5)
+
+
+def test_padded_sequences_in_chunks_match_the_plain_rows(run, small_chunks):
+    labels = np.where(np.arange(600) % 20 > 15, -100, LABELS)
+    model = np.where(labels[:, None] < 0, -5.0, special.softmax(MODEL, -1)).astype(np.float32)
+    reference = REFERENCE.astype(jnp.bfloat16)
+    arrays = {
+        "m": model.reshape(30, 20, 7),
+        "r": reference.reshape(30, 20, 7),
+        "y": labels.reshape(30, 20),
+    }
+    save_file(arrays, "x.safetensors")
+    np.save("m.npy", np.asfortranarray(arrays["m"]))
+    kept = labels >= 0
+    expected = workflow.compare(
+        model[kept], labels[kept], np.float32(reference[kept]), learn=False, resamples=9
+    )
+    for name in ("x.safetensors:m", "m.npy"):
+        command = [
+            "compare",
+            name,
+            "--labels",
+            "x.safetensors:y",
+            "--reference",
+            "x.safetensors:r",
+            "--no-learn",
+        ]
+        assert "--ignore-label -100" in run.refusal(*command)
+        found = run.json(*command, "--ignore-label", -100, "--resamples", 9)
+        assert (found["rows"], found["ignored_rows"]) == (480, 120)
+        assert found["scores"] == expected.to_dict()["scores"]
+
+
+def test_chunks_compile_once_keep_their_axes_and_show_progress(small_chunks, monkeypatch, capsys):
+    chex.clear_trace_counter()
+    monkeypatch.setattr(scores, "margin", chex.assert_max_traces(scores.margin, n=1))
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    found = workflow.apply(workflow.Rejector("margin", 0.5, 7, "logits"), MODEL.reshape(30, 20, 7))
+    assert_array_equal(found.prediction, MODEL.argmax(-1).reshape(30, 20))
+    assert "Scoring" in capsys.readouterr().err
+
+
+def test_the_kind_is_decided_once_for_all_chunks(small_chunks):
+    column = np.r_[np.full(1000, 0.5), 3.0, -1.0]
+    rejector = workflow.fit(column, np.ones(1002), coverage=1.0)
+    assert rejector.kind == "logits"
+
+
+def test_a_file_is_never_held_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr(_source, "CHUNK", 2**15)
+    np.save(tmp_path / "m.npy", np.random.default_rng(0).standard_normal((8000, 1000), np.float32))
+    rejector = workflow.Rejector("entropy", 0.5, 1000, "logits")
+    workflow.apply(rejector, np.ones((1, 1000)))
+    tracemalloc.start()
+    workflow.apply(rejector, tmp_path / "m.npy")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < (tmp_path / "m.npy").stat().st_size / 8
