@@ -123,7 +123,7 @@ def measure(shape: tuple[int, int]) -> dict[str, float]:
     close = logits((64, shape[1]), gap=1e-3)
     exact = with_scipy(*map(np.float64, close))
     small = {k: fn for k, fn in bind(table, close).items() if not k.startswith(("Grad", "One"))}
-    batch = race(small, rounds=15)
+    batch = race(small, rounds=15, pause=0)
     print(f"\n| {shape} | ms | Over ours | First call, s | Peak MB | 64 rows, ms | Error |")
     print("|---" * 7 + "|")
     for name, fn in calls.items():

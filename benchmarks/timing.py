@@ -14,9 +14,19 @@ def once(fn: Callable[[], Any]) -> float:
     return time.perf_counter() - start
 
 
-def race(contenders: dict[str, Callable[[], Any]], rounds: int = 5) -> dict[str, float]:
-    """Median warm seconds. Contenders take turns, so a busy spell slows all of them."""
+def race(
+    contenders: dict[str, Callable[[], Any]], rounds: int = 7, pause: float = 0.2
+) -> dict[str, float]:
+    """Median warm seconds. Contenders take turns, so a busy spell slows all of them.
+
+    The pause lets the one before stop its threads and free its memory.
+    """
+
+    def rested(fn: Callable[[], Any]) -> float:
+        time.sleep(pause)
+        return once(fn)
+
     for fn in contenders.values():
         once(fn)
-    times = [[once(fn) for fn in contenders.values()] for _ in range(rounds)]
+    times = [[rested(fn) for fn in contenders.values()] for _ in range(rounds)]
     return dict(zip(contenders, map(statistics.median, zip(*times, strict=True)), strict=True))

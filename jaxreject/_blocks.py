@@ -76,7 +76,7 @@ def _flatten(x: Array, lead: tuple[int, ...]) -> Array:
 def _loop(fn: Callable[..., Any], arrays: Sequence[Array], dtype: np.dtype) -> Any:
     rows, classes = arrays[0].shape
     tiled = classes < SHORT and rows >= TILE
-    size = min(rows, max(1, (BLOCK // 2 if tiled else BLOCK) // classes))
+    size = min(rows, max(1, (BLOCK // 4 if tiled else BLOCK) // classes))
     size -= size % TILE if tiled else 0
 
     def block(x: Array, start: Array) -> Array:
@@ -99,4 +99,8 @@ def _loop(fn: Callable[..., Any], arrays: Sequence[Array], dtype: np.dtype) -> A
 
     # Made like a result, so that under shard_map it varies over the same mesh axes.
     empty = jax.tree.map(lambda x: jnp.zeros_like(x, shape=rows), compute(jnp.int32(0)))
-    return lax.fori_loop(jnp.int32(0), jnp.int32(-(-rows // size)), step, empty)
+    blocks = -(-rows // size)
+    # Tiles leave much per-row work on one thread, which a second block at a time can overlap.
+    together = 2 if tiled and blocks > 16 else 1
+    indices = jnp.arange(blocks + blocks % together, dtype=jnp.int32)
+    return lax.scan(lambda done, i: (step(i, done), None), empty, indices, unroll=together)[0]

@@ -72,8 +72,10 @@ def _totals(p: Array, q: Array, skew: Array, s: Array, *, axis: int) -> Totals:
     d = _log_ratio(p, q, top_p, top_q, offset)
     prob_p, prob_q = exp_p * (1 / sum_p), exp_q * (1 / sum_q)
 
-    impossible = (q == -jnp.inf) & (p > -jnp.inf)
-    kl = total(jnp.where(impossible, jnp.inf, excess(prob_p, prob_q, d)))
+    # These are `excess` without its guards for derivatives, which are never taken here.
+    plain = jnp.where(q == -jnp.inf, jnp.inf, prob_q - prob_p - prob_p * d)
+    plain = jnp.where(p == -jnp.inf, prob_q, plain)
+    kl = total(jnp.where(jnp.abs(d) < NEAR, prob_p * d * d * curvature(d), plain))
 
     # The log-sum-exp form is accurate unless the coefficient is near 1.
     log_coefficient = jnp.where(jnp.isinf(top_g), top_g, top_g + jnp.log(sum_g))
@@ -83,7 +85,10 @@ def _totals(p: Array, q: Array, skew: Array, s: Array, *, axis: int) -> Totals:
     base, other = jnp.where(swap, prob_q, prob_p), jnp.where(swap, prob_p, prob_q)
     t, x = jnp.minimum(s, skew), jnp.where(swap, -d, d)
     tx = t * x
-    close = t * excess(base, other, x) - base * tx * tx * curvature(tx)
+    first = jnp.where(
+        jnp.abs(x) < NEAR, base * tx * x * curvature(x), t * (other - base) - base * tx
+    )
+    close = first - base * tx * tx * curvature(tx)
     apart = t * (other - base) - (exp_g * (jnp.exp(-far) / sum_g) - base)
     deficit = total(jnp.where(jnp.abs(tx) < NEAR, close, apart))
     distance = jnp.where(jnp.abs(far) < NEAR, -jnp.log1p(-deficit), far)

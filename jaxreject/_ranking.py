@@ -46,20 +46,24 @@ def _rank_on_host(words: Array) -> Ranking:
     key = np.ascontiguousarray(words)
     index = np.arange(len(key), dtype=np.int32)
     if key.shape[1] == 1:
-        # Sorting each key and its index as one little-endian integer beats argsort.
-        packed = np.stack([index, key[:, 0]], -1)
-        packed.view(np.int64).sort(axis=0)
-        order, key = packed[:, 0], packed[:, 1]
+        # Sorting each key and its index as one integer beats argsort.
+        packed = np.left_shift(key[:, 0], 32, dtype=np.int64)
+        packed |= index
+        packed.sort()
+        order = packed.astype(np.int32)
+        key = np.right_shift(packed, 32, out=packed)
     else:
         key = key.view(np.int64)[:, 0]
         order = key.argsort().astype(np.int32)
         key = key[order]
-    differs = key[1:] != key[:-1]
+    # Only positions that tie with the next need mending, and usually they are few.
     start, stop = index, index + 1
-    start[1:] *= differs
-    stop[:-1][~differs] = len(key)
-    np.maximum.accumulate(start, out=start)
-    np.minimum.accumulate(stop[::-1], out=stop[::-1])
+    tied = np.flatnonzero(key[1:] == key[:-1])
+    if tied.size:
+        first = np.flatnonzero(np.diff(tied, prepend=-2) != 1)
+        lengths = np.diff(first, append=tied.size)
+        start[tied + 1] = np.repeat(tied[first], lengths)
+        stop[tied] = np.repeat(tied[first] + lengths + 1, lengths)
     return Ranking(order, start, stop)  # type: ignore[arg-type]
 
 

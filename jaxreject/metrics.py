@@ -122,6 +122,11 @@ def _rows(*arrays: Array) -> tuple[Array, ...]:
     return tuple(x.ravel() for x in promote(*arrays))
 
 
+def _sum(x: Array) -> Array:
+    """A sum in levels. Fused under vmap, a plain one can run in sequence and lose digits."""
+    return jnp.cumsum(jnp.pad(x, (0, 256 - x.size % 256)).reshape(-1, 256).sum(-1))[-1]
+
+
 def _counts(first: int, like: Array) -> Array:
     return jnp.arange(first, like.size + 1, dtype=jnp.int32).astype(like.dtype)
 
@@ -136,20 +141,20 @@ def _risk_coverage(score: Array, loss: Array) -> RiskCoverage:
 
 @jax.jit
 def _aurc(score: Array, loss: Array) -> Array:
-    return _risk_coverage(score, loss).risk.mean()
+    return _sum(_risk_coverage(score, loss).risk) / loss.size
 
 
 @jax.jit
 def _augrc(score: Array, loss: Array) -> Array:
     score, loss = _rows(score, loss)
     total = _ranking.running_total(_ranking.rank(score), loss) / loss.size
-    return (total[:-1].sum() + total[-1] / 2) / loss.size
+    return (_sum(total[:-1]) + total[-1] / 2) / loss.size
 
 
 @jax.jit
 def _excess_aurc(score: Array, loss: Array) -> Array:
     score, loss = _rows(score, loss)
-    gap = (_risk_coverage(score, loss).risk - _risk_coverage(loss, loss).risk).mean()
+    gap = _sum(_risk_coverage(score, loss).risk - _risk_coverage(loss, loss).risk) / loss.size
     return jnp.where(gap < 0, 0, gap)
 
 
