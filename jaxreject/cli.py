@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from jaxreject import __version__, verify, workflow
 from jaxreject.workflow import _report
 from jaxreject.workflow._fit import SCORES
-from jaxreject.workflow._kinds import KINDS
+from jaxreject.workflow._inputs.options import CHOICES, KINDS
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -145,15 +145,25 @@ def _parser() -> argparse.ArgumentParser:
 
 def _add_inputs(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("model", metavar="MODEL", help="the model's outputs, as FILE or FILE:KEY")
+    add("model", metavar="MODEL", help="the model's outputs, as FILE, FILE:KEY or FILE:A,B")
     add("--reference", metavar="FILE", help="a stronger model's outputs, or human votes")
     add("--kind", choices=KINDS, metavar="KIND", help=f"what MODEL holds: {', '.join(KINDS)}")
     add("--reference-kind", choices=KINDS, metavar="KIND", help="what the reference holds")
+    add("--classes", metavar="A,B,...", help="names for the model's columns")
+    add("--header", action=argparse.BooleanOptionalAction, help="settle a doubtful first row")
+    add("--decimal", choices=CHOICES["decimal"], help="settle a doubtful decimal mark")
+    add("--id-column", metavar="NAME", help="the column that names the rows (id)")
+    add("--align", choices=CHOICES["align"], help="how rows of different files are matched")
 
 
 def _add_labels(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("--labels", metavar="FILE", required=True, help="the true classes, as FILE or FILE:KEY")
+    add(
+        "--labels",
+        metavar="FILE",
+        required=True,
+        help="the true classes, as FILE, FILE:KEY or FILE:COLUMN",
+    )
     add("--label-base", type=int, choices=(0, 1), help="the number of the first class (0)")
     add("--ignore-label", type=int, metavar="N", help="leave out rows with this label")
     add("--lam", type=float, default=2.0, help="the Bhattacharyya skew is 1 - 1/LAM (2)")

@@ -2,9 +2,9 @@
 
 from jaxreject.workflow._apply import Decisions, apply
 from jaxreject.workflow._compare import compare
-from jaxreject.workflow._dataset import ReadOptions
 from jaxreject.workflow._demo import demo
 from jaxreject.workflow._fit import UnreachableTarget, fit
+from jaxreject.workflow._inputs.options import ReadOptions
 from jaxreject.workflow._rejector import Rejector
 from jaxreject.workflow._report import print_comparison
 from jaxreject.workflow._results import Comparison, ScoreFigures

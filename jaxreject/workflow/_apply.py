@@ -6,8 +6,10 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 
 from jaxreject import rejectors
-from jaxreject.workflow import _dataset, _diagnostics, _learned, _scoring
-from jaxreject.workflow._dataset import ReadOptions
+from jaxreject.workflow import _diagnostics, _learned, _scoring
+from jaxreject.workflow._inputs import dataset, names
+from jaxreject.workflow._inputs.options import ReadOptions
+from jaxreject.workflow._inputs.source import Source
 from jaxreject.workflow._rejector import Rejector
 from jaxreject.workflow._write import check_not_an_input, write_csv
 
@@ -58,8 +60,10 @@ def apply(
     if rejector.needs_reference and reference is None:
         raise ValueError(f"this rejector's {rejector.score} score needs --reference")
     unused = reference is not None and not rejector.needs_reference
-    expected = _dataset.Expected(rejector.classes, rejector.kind, rejector.reference_kind)
-    data = _dataset.load(model, None, None if unused else reference, options, expected)
+    expected = dataset.Expected(
+        rejector.classes, rejector.class_names, rejector.kind, rejector.reference_kind
+    )
+    data = dataset.load(model, None, None if unused else reference, options, expected)
     name = "features" if rejector.network else rejector.score
     rows = _scoring.score_rows(data, (name,), rejector.lam, rejector.temperature)
     score = rows[name]
@@ -72,6 +76,19 @@ def apply(
         warnings.append(f"the reference was not read: the {rejector.score} score does not use it")
     columns = {"prediction": rows["prediction"], "score": score, "rejected": rejected}
     if out is not None:
-        write_csv(out, columns)
+        write_csv(out, _with_names(columns, data.model.source, rejector))
     prediction, score, rejected = (x.reshape(data.model.source.leading) for x in columns.values())
     return Decisions(prediction, score, rejected, data.inputs(), warnings)
+
+
+def _with_names(
+    columns: dict[str, np.ndarray], model: Source, rejector: Rejector
+) -> dict[str, np.ndarray]:
+    """The columns, with each row's id and the name of its class where those are known."""
+    if model.ids is not None:
+        columns = {"id": model.ids, **columns}
+    titles = rejector.class_names or model.titles or ()
+    if len(titles) == rejector.classes and names.numbers(titles) != list(range(len(titles))):
+        known = np.array([*names.classes(titles), ""], object)
+        columns = {**columns, "class": known[columns["prediction"]]}
+    return columns

@@ -8,8 +8,9 @@ from typing import Any, Unpack
 import numpy as np
 
 from jaxreject import _checks, metrics
-from jaxreject.workflow import _bootstrap, _dataset, _diagnostics, _learned, _scoring
-from jaxreject.workflow._dataset import ReadOptions
+from jaxreject.workflow import _bootstrap, _diagnostics, _learned, _scoring
+from jaxreject.workflow._inputs import dataset
+from jaxreject.workflow._inputs.options import ReadOptions
 from jaxreject.workflow._results import Comparison, ScoreFigures
 from jaxreject.workflow._scoring import BASELINE, REFERENCE_SCORES
 from jaxreject.workflow._write import atomic
@@ -43,7 +44,7 @@ def compare(
     """
     _scoring.check_lam(lam)
     _checks.count("resamples", resamples)
-    data = _dataset.load(model, labels, reference, options)
+    data = dataset.load(model, labels, reference, options, dataset.Expected())
     truth, names = data.true_labels(), _scoring.available(data)
     learn = learn and data.reference is not None
     rows = _scoring.score_rows(data, (*names, "features") if learn else names, lam)

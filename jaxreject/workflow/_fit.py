@@ -7,8 +7,10 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 
 from jaxreject import calibration, metrics, rejectors, thresholds
-from jaxreject.workflow import _dataset, _diagnostics, _learned, _rejector, _scoring
-from jaxreject.workflow._dataset import Dataset, ReadOptions
+from jaxreject.workflow import _diagnostics, _learned, _rejector, _scoring
+from jaxreject.workflow._inputs import dataset
+from jaxreject.workflow._inputs.dataset import Dataset
+from jaxreject.workflow._inputs.options import ReadOptions
 from jaxreject.workflow._rejector import Rejector
 from jaxreject.workflow._scoring import BASELINE, REFERENCE_SCORES
 from jaxreject.workflow._write import check_not_an_input
@@ -69,7 +71,7 @@ def fit(
     if score in REFERENCE_SCORES + _learned.NAMES and reference is None:
         raise ValueError(f"the {score} score needs a reference; give --reference")
     check_not_an_input(out, model, labels, reference)
-    data = _dataset.load(model, labels, reference, options)
+    data = dataset.load(model, labels, reference, options, dataset.Expected())
     truth, warnings = data.true_labels(), list(data.warnings)
     apart = target.name == "risk" and (calibrate or score == "auto")
     share = _LEARNING_SHARE if score in _learned.NAMES else _TUNING_SHARE if apart else 0
@@ -98,6 +100,7 @@ def fit(
     kept = ~np.asarray(rejectors.reject(values, threshold))
     if not kept.any():
         warnings.append("this rejector rejects every row")
+    titles = data.model.source.titles or ()
     rejector = Rejector(
         score=score,
         threshold=threshold,
@@ -107,6 +110,7 @@ def fit(
         lam=float(lam),
         temperature=temperature,
         network=network,
+        class_names=list(titles) if len(titles) == data.classes else None,
         fitted={
             "target": {target.name: target.value, **notes},
             "rows": int(choosing.size),

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from jaxreject.workflow import _learned
-from jaxreject.workflow._kinds import KINDS
+from jaxreject.workflow._inputs.options import KINDS
 from jaxreject.workflow._scoring import MODEL_SCORES, REFERENCE_SCORES
 from jaxreject.workflow._write import atomic
 
 FORMAT_VERSION = 1
 SCORES = MODEL_SCORES + REFERENCE_SCORES + _learned.NAMES
-_OPTIONAL = {"network"}
+_OPTIONAL = {"network", "class_names"}
 _MAX_BYTES = 2**26
 
 
@@ -35,6 +35,7 @@ class Rejector:
     temperature: float = 1.0
     fitted: dict[str, Any] = dataclasses.field(default_factory=dict)
     network: dict[str, Any] | None = dataclasses.field(default=None, repr=False)
+    class_names: list[str] | None = None
 
     def __post_init__(self) -> None:
         rules: dict[str, Callable[[Any], bool]] = {
@@ -46,6 +47,7 @@ class Rejector:
             "lam": lambda x: _is_number(x) and 1 < x < math.inf,
             "temperature": lambda x: _is_number(x) and 0 < x < math.inf,
             "fitted": lambda x: isinstance(x, dict),
+            "class_names": lambda x: x is None or _are_names(x, self.classes),
             "network": lambda x: (x is not None) == (self.score in _learned.NAMES),
         }
         for name, holds in rules.items():
@@ -99,6 +101,12 @@ class Rejector:
             return cls(**content)
         except (ValueError, OverflowError) as error:
             raise ValueError(f"{path} is damaged: {error}") from error
+
+
+def _are_names(x: Any, count: int) -> bool:
+    return (
+        isinstance(x, list) and all(isinstance(y, str) for y in x) and len({*x}) == len(x) == count
+    )
 
 
 def _is_number(x: Any) -> bool:

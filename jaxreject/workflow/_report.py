@@ -23,7 +23,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int 
 def print_inputs(inputs: dict[str, dict[str, str]]) -> None:
     for role, read in inputs.items():
         name = "" if read["name"] == role else f"{read['name']}, "
-        print(f"{role.capitalize()}: {name}read as {read['kind']}")
+        notes = f" ({read['notes']})" if read["notes"] else ""
+        print(f"{role.capitalize()}: {name}read as {read['kind']}{notes}")
 
 
 def print_comparison(result: Comparison) -> None:

@@ -10,10 +10,10 @@ import numpy as np
 from jax import Array
 
 from jaxreject import calibration, deferral, rejectors, scores
-from jaxreject.workflow import _kinds, _labels
-from jaxreject.workflow._dataset import Dataset, Outputs
+from jaxreject.workflow._inputs import kinds, labels
+from jaxreject.workflow._inputs.dataset import Dataset, Outputs
+from jaxreject.workflow._inputs.source import chunk_rows, chunks
 from jaxreject.workflow._progress import track
-from jaxreject.workflow._source import chunk_rows, chunks
 
 BASELINE = "least_confidence"
 MODEL_SCORES = (BASELINE, "entropy", "margin")
@@ -48,8 +48,8 @@ def score_rows(data: Dataset, names: Sequence[str], lam: float, temperature: flo
                 result[name] = np.empty((total, *values.shape[1:]), values.dtype)
             result[name][done : done + kept.size] = np.asarray(values)[kept]
         done += kept.size
-    if data.labels is not None and data.options.get("label_base") is None:
-        _labels.check_base(data.labels_name, data.labels, result["prediction"])
+    if data.unsure_base:
+        labels.check_base(data.unsure_base, data.true_labels(), result["prediction"])
     return result
 
 
@@ -58,15 +58,13 @@ def gather(data: Dataset, wanted: np.ndarray) -> np.ndarray:
     mask = np.zeros_like(data.keep)
     mask[np.flatnonzero(data.keep)[wanted]] = True
     pieces = (rows for rows in chunks(mask.size, data.classes) if mask[rows].any())
-    return np.concatenate(
-        [_kinds.to_logits(*data.model, rows, mask)[mask[rows]] for rows in pieces]
-    )
+    return np.concatenate([kinds.to_logits(*data.model, rows, mask)[mask[rows]] for rows in pieces])
 
 
 def _padded(data: Dataset, outputs: Outputs, rows: slice) -> np.ndarray:
     """Every chunk has one shape, so the scores compile once, and a row's score has the same bits
     whichever file it arrives in."""
-    values = _kinds.to_logits(*outputs, rows, data.keep)
+    values = kinds.to_logits(*outputs, rows, data.keep)
     missing = chunk_rows(data.classes) - len(values)
     return np.pad(values, ((0, missing), (0, 0))) if missing else values
 

@@ -4,6 +4,7 @@ import contextlib
 import csv
 import io
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -12,9 +13,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from jaxreject.workflow._read import locate
+from jaxreject.workflow._inputs.read import locate
 
 _CSV_ROWS = 2**16
+_FORMULA = re.compile(r"(?!-?\d+$)(\s*[=+@-]|[\t\r])")
 
 
 @contextlib.contextmanager
@@ -63,4 +65,7 @@ def write_csv(path: str | os.PathLike[str], columns: dict[str, np.ndarray]) -> N
 
 
 def _cells(values: np.ndarray) -> list[Any]:
+    if values.dtype == object:
+        # A spreadsheet would run these as formulas; a leading apostrophe keeps them text.
+        return ["'" + x if _FORMULA.match(x) else x for x in values]
     return list((values.astype(int) if values.dtype == bool else values).tolist())

@@ -3,11 +3,10 @@
 import numpy as np
 
 from jaxreject._probabilities import logits_from_probs
+from jaxreject.workflow._inputs.source import Source, chunks
 from jaxreject.workflow._progress import track
-from jaxreject.workflow._source import Source, chunks
 
-KINDS = ("logits", "log-probabilities", "probabilities", "percentages", "counts")
-LOGARITHMIC = KINDS[:2]
+LOGARITHMIC = ("logits", "log-probabilities")
 _SUM_SLACK = 0.03  # rows rounded to two decimals still count as probabilities
 _GLANCE = 32  # rows
 _ROUNDING = 1e-4  # how far outside [0, 1] a stored probability may stray

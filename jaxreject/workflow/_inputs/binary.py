@@ -12,7 +12,7 @@ from typing import IO
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreject.workflow._source import Source, in_memory, lazy
+from jaxreject.workflow._inputs.source import Source, in_memory, lazy
 
 MAX_LOADED_BYTES = 8 * 2**30  # for formats that cannot be read in chunks
 _TENSOR_TYPES = {"BOOL": "?", "BF16": jnp.bfloat16} | {

@@ -17,6 +17,13 @@ class Source:
     shape: tuple[int, ...]
     dtype: np.dtype
     take: Callable[[slice], np.ndarray]
+    # What a table knows beyond its values.
+    titles: tuple[str, ...] | None = None
+    ids: np.ndarray | None = None
+    index: np.ndarray | None = None
+    lines: np.ndarray | None = None
+    notes: tuple[str, ...] = ()
+    doubt: str | None = None
 
     @property
     def leading(self) -> tuple[int, ...]:
@@ -30,10 +37,17 @@ class Source:
     def width(self) -> int:
         return self.shape[-1] if len(self.shape) > 1 else 1
 
+    @property
+    def classes(self) -> int:
+        """One column stands for two classes."""
+        return max(self.width, 2)
+
     def whole(self) -> np.ndarray:
         return self.take(slice(0, self.rows)).reshape(self.shape)
 
     def place(self, row: int) -> str:
+        if self.lines is not None:
+            return f"{self.name}, line {self.lines[row]}"
         return f"{self.name}, row {row} (counted from 0)"
 
 

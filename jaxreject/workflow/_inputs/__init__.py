@@ -1,0 +1,1 @@
+"""Reading outputs and labels, from files or from memory, without guessing silently."""

@@ -1,0 +1,72 @@
+"""What a column's name says about it, and when two names mean the same class."""
+
+import itertools
+import re
+import unicodedata
+from collections.abc import Sequence
+
+_LABEL = re.compile(
+    r"((true|gold|actual)_?)?(labels?|targets?|class)(_?(id|name|true))?|y|y_?true|truth|ground_?truth"
+)
+_PREDICTION = re.compile(r"(y_?)?pred(icted|iction)?s?(_?(label|class))?")
+_INDEX = re.compile(r"|#|index|idx|row|unnamed:_\d+|__index_level_\d+__|__index__.*")
+_NUMBER = re.compile(r"-?\d+(\.0)?")
+_ID = re.compile(r"(__index__)?(.*_)?(id|uid|uuid)")
+
+
+def folded(name: str) -> str:
+    """A name without its letter case, spacing or way of writing accents."""
+    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
+
+
+def _matches(pattern: re.Pattern[str], name: str) -> bool:
+    return bool(pattern.fullmatch(re.sub(r"\s+", "_", name.strip().casefold())))
+
+
+def is_label(name: str) -> bool:
+    return _matches(_LABEL, name)
+
+
+def is_prediction(name: str) -> bool:
+    return _matches(_PREDICTION, name)
+
+
+def is_id(name: str) -> bool:
+    return _matches(_ID, name) and not is_label(name)
+
+
+def is_index(name: str) -> bool:
+    return _matches(_INDEX, name) and not is_id(name)
+
+
+def classes(titles: Sequence[str]) -> tuple[str, ...]:
+    """Titles less the words they share: p_cat, p_dog give cat, dog; and p0, p1 give 0, 1."""
+    if len(titles) < 2 or all(_NUMBER.fullmatch(x) for x in titles):
+        return tuple(titles)
+    start = _shared_start(titles).rstrip("0123456789")
+    if not all(x[len(start) :].isdigit() for x in titles):
+        start = re.sub(r"[^\W_]+$", "", start)
+    end = re.sub(r"^[^\W_]+", "", _shared_start([x[len(start) :][::-1] for x in titles])[::-1])
+    return tuple(x[len(start) : len(x) - len(end)] for x in titles)
+
+
+def keys(titles: Sequence[str]) -> list[str]:
+    """What classes are matched by: their folded names, unless only case tells them apart."""
+    short = list(map(str, numbers(titles) or classes(titles)))
+    simple = list(map(folded, short))
+    return simple if len(set(simple)) == len(simple) else short
+
+
+def numbers(titles: Sequence[str] | None) -> list[int] | None:
+    """The classes' own numbers, if that is what their titles are."""
+    short = [{"false": "0", "true": "1"}.get(folded(x), x) for x in classes(titles or ())]
+    return (
+        [int(x.partition(".")[0]) for x in short]
+        if short and all(map(_NUMBER.fullmatch, short))
+        else None
+    )
+
+
+def _shared_start(texts: Sequence[str]) -> str:
+    letters = itertools.takewhile(lambda x: len(set(x)) == 1, zip(*texts, strict=False))
+    return "".join(x[0] for x in letters)

@@ -1,0 +1,47 @@
+"""The settings for reading inputs."""
+
+from collections.abc import Sequence
+from typing import Any, TypedDict
+
+KINDS = ("logits", "log-probabilities", "probabilities", "percentages", "counts")
+CHOICES: dict[str, tuple[Any, ...]] = {
+    "kind": KINDS,
+    "reference_kind": KINDS,
+    "label_base": (0, 1),
+    "header": (True, False),
+    "decimal": ("point", "comma"),
+    "align": ("id", "position"),
+}
+
+
+class ReadOptions(TypedDict, total=False):
+    """Keyword arguments that settle how inputs are read; each is also a flag of the command.
+
+    - `kind`, `reference_kind`: "logits", "log-probabilities", "probabilities", "percentages" or
+      "counts"; found from the values by default.
+    - `classes`: names for the model's columns, such as a scikit-learn model's `classes_`.
+    - `label_base`: the number of the first class, 0 or 1.
+    - `ignore_label`: rows with this label, such as padding, are left out.
+    - `header`: whether a first row that could be data is a header.
+    - `decimal`: "point" or "comma", where a number could be read either way.
+    - `id_column`: the column that names the rows, if it is not called id.
+    - `align`: "id" matches rows by a pandas index too; "position" ignores ids.
+    """
+
+    kind: str | None
+    reference_kind: str | None
+    classes: Sequence[Any] | None
+    label_base: int | None
+    ignore_label: int | None
+    header: bool | None
+    decimal: str | None
+    id_column: str | None
+    align: str | None
+
+
+def check(options: ReadOptions) -> None:
+    for name, value in options.items():
+        if name not in ReadOptions.__annotations__:
+            raise TypeError(f"unexpected keyword argument {name!r}")
+        if name in CHOICES and value not in (None, *CHOICES[name]):
+            raise ValueError(f"{name} must be one of {CHOICES[name]}, not {value!r}")
