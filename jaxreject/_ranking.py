@@ -1,6 +1,6 @@
 """Sorting rows by score, with tied rows grouped."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -36,35 +36,36 @@ def rank(score: Array) -> Ranking:
 
 def _rank_by_callback(key: Array) -> Ranking:
     """NumPy's vectorised sort is many times as fast as XLA's on the CPU."""
-    # The callback's thread may not have 64-bit types enabled, so keys cross as 32-bit words.
-    words = lax.bitcast_convert_type(key, np.int32).reshape(key.size, -1)
-    result = Ranking(*[jax.ShapeDtypeStruct(key.shape, np.int32)] * 3)  # type: ignore[arg-type]
-    return jax.pure_callback(_rank_on_host, result, words, vmap_method="sequential")
+    # pure_callback copies its input on the thread pool that it blocks, and so can deadlock.
+    try:
+        from jax.experimental.buffer_callback import buffer_callback
+    except ImportError:
+        return _rank_on_device(key)
+    shapes = (jax.ShapeDtypeStruct(key.shape, np.int32),) * 3
+    return Ranking(*buffer_callback(_rank_on_host, shapes, vmap_method="sequential")(key))
 
 
-def _rank_on_host(words: Array) -> Ranking:
-    key = np.ascontiguousarray(words)
-    index = np.arange(len(key), dtype=np.int32)
-    if key.shape[1] == 1:
+def _rank_on_host(_: Any, outputs: Any, buffer: Any) -> None:
+    key, (order, start, stop) = np.asarray(buffer), map(np.asarray, outputs)
+    start[:] = np.arange(key.size, dtype=np.int32)
+    np.add(start, 1, out=stop)
+    if key.dtype == np.int32:
         # Sorting each key and its index as one integer beats argsort.
-        packed = np.left_shift(key[:, 0], 32, dtype=np.int64)
-        packed |= index
+        packed = np.left_shift(key, 32, dtype=np.int64)
+        packed |= start
         packed.sort()
-        order = packed.astype(np.int32)
+        order[:] = packed
         key = np.right_shift(packed, 32, out=packed)
     else:
-        key = key.view(np.int64)[:, 0]
-        order = key.argsort().astype(np.int32)
+        order[:] = key.argsort()
         key = key[order]
     # Only positions that tie with the next need mending, and usually they are few.
-    start, stop = index, index + 1
     tied = np.flatnonzero(key[1:] == key[:-1])
     if tied.size:
         first = np.flatnonzero(np.diff(tied, prepend=-2) != 1)
         lengths = np.diff(first, append=tied.size)
         start[tied + 1] = np.repeat(tied[first], lengths)
         stop[tied] = np.repeat(tied[first] + lengths + 1, lengths)
-    return Ranking(order, start, stop)  # type: ignore[arg-type]
 
 
 def _rank_on_device(key: Array) -> Ranking:

@@ -1,5 +1,7 @@
 """Chunked files, padded sequences, and the paths that only large inputs take."""
 
+import os
+import subprocess
 import sys
 import tracemalloc
 
@@ -40,6 +42,19 @@ def test_the_host_sort_under_jit_vmap_and_grad(dtype, x64):
             value, np.mean(running / np.arange(1, 20_001)), rtol=100 * np.finfo(dtype).eps
         )
     assert_allclose(np.float64(gradient) @ loss, found, rtol=1e-5)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="cannot pin a process here")
+def test_the_host_sort_does_not_deadlock_on_one_core():
+    code = """
+import os
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+import numpy, jaxreject
+score = numpy.arange(500_000.0)
+print(jaxreject.metrics.excess_aurc(score, score > 9))
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=120)
+    assert done.stdout.strip() == b"0.0", done.stderr
 
 
 def test_padded_sequences_in_chunks_match_the_plain_rows(run, small_chunks):
