@@ -183,6 +183,27 @@ def test_a_shuffled_index_is_never_guessed_at():
     assert_clean(load(FRAME, pd.Series(LABELS, index=range(900, 940))))
 
 
+def test_rows_named_by_another_column_are_not_paired_by_position():
+    for name in ("filename", "imageId"):
+        frame = WIDE.rename(columns={"id": name})
+        assert_clean(load(frame, frame[[name, "truth"]][::-1]))
+    frame = WIDE.rename(columns={"id": "photo"})
+    with pytest.raises(ValueError, match="--align"):
+        load(frame, frame[["photo", "truth"]][::-1].reset_index(drop=True))
+
+
+def test_a_rejector_knows_its_columns_again():
+    spam = PROBS[:, 0]
+    rejector = workflow.fit(pd.DataFrame({"spam": spam}), spam > 0.5, coverage=0.5)
+    both = pd.DataFrame({"spam": spam, "ham": 1 - spam})
+    assert_array_equal(workflow.apply(rejector, both).prediction, spam > 0.5)
+    with pytest.raises(ValueError, match="a column for each class"):
+        workflow.apply(workflow.fit(both, spam < 0.5, coverage=0.5), both[["spam"]])
+    write("m.csv", FRAME.assign(Species=LABELS).to_csv())
+    rejector = workflow.fit("m.csv", "m.csv:Species", coverage=0.5)
+    assert_array_equal(workflow.apply(rejector, "m.csv").prediction, PROBS.argmax(-1))
+
+
 def test_python_objects():
     assert_clean(load(PROBS.tolist(), LABELS.tolist()))
     assert_clean(load(jnp.asarray(LOGITS), jnp.asarray(LABELS)))
@@ -269,6 +290,11 @@ BAD_FILES = {
     "transposed.csv": (saved(PROBS.T, delimiter=","), "transposed"),
     "short.csv": ("".join(LINES[:-1]), "39 rows"),
     "extra column.csv": (pd.DataFrame(LOGITS).assign(fold=LABELS).to_csv(), "'fold' holds whole"),
+    "loss.csv": (pd.DataFrame(LOGITS, columns=NAMES).assign(loss=0.3).to_csv(), "'loss' is named"),
+    "prefix.csv": (pd.DataFrame(LOGITS).add_prefix("logit_").assign(t=0.3).to_csv(), "'t' is"),
+    "surplus.csv": (FRAME.assign(best=PROBS.max(-1)).to_csv(), "'best' stands beside"),
+    "class zero.csv": (pd.DataFrame({"prob_0": PROBS[:, 0]}).to_csv(), "--classes 1,0"),
+    "columns.json": (FRAME.to_json(), "orient='records'"),
     "pickle.csv": (pickle.dumps(Trap()), "binary"),
     "pickle.pkl": (pickle.dumps(Trap()), "never loaded"),
     "pickle.npy": (pickle.dumps(Trap()), "no valid .npy header"),

@@ -87,7 +87,7 @@ def _with_names(
     """The columns, with each row's id and the name of its class where those are known."""
     if model.ids is not None:
         columns = {"id": model.ids, **columns}
-    titles = rejector.class_names or model.titles or ()
+    titles = max(rejector.class_names or (), model.titles or (), key=len)
     if len(titles) == rejector.classes and names.numbers(titles) != list(range(len(titles))):
         known = np.array([*names.classes(titles), ""], object)
         columns = {**columns, "class": known[columns["prediction"]]}

@@ -100,7 +100,6 @@ def fit(
     kept = ~np.asarray(rejectors.reject(values, threshold))
     if not kept.any():
         warnings.append("this rejector rejects every row")
-    titles = data.model.source.titles or ()
     rejector = Rejector(
         score=score,
         threshold=threshold,
@@ -110,7 +109,7 @@ def fit(
         lam=float(lam),
         temperature=temperature,
         network=network,
-        class_names=list(titles) if len(titles) == data.classes else None,
+        class_names=list(data.model.source.titles or ()) or None,
         fitted={
             "target": {target.name: target.value, **notes},
             "rows": int(choosing.size),

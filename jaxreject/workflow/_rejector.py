@@ -104,9 +104,9 @@ class Rejector:
 
 
 def _are_names(x: Any, count: int) -> bool:
-    return (
-        isinstance(x, list) and all(isinstance(y, str) for y in x) and len({*x}) == len(x) == count
-    )
+    """One title a class, or that of the lone column that stands for two."""
+    texts = isinstance(x, list) and all(isinstance(y, str) for y in x)
+    return texts and len({*x}) == len(x) > 0 and max(len(x), 2) == count
 
 
 def _is_number(x: Any) -> bool:

@@ -33,8 +33,8 @@ def rows(source: Source, like: Source, how: str | None) -> Source:
             return source
         if how is None:
             raise ValueError(
-                f"{source.name} and {like.name} have the same index in different orders; "
-                "give --align id to match rows by it, or --align position to ignore it"
+                f"{source.name} and {like.name} name the same rows in different orders; "
+                "give --align id to match them, or --align position to leave them"
             )
     if np.array_equal(own, other):
         return source
@@ -67,19 +67,25 @@ def classes(
     source: Source, titles: Sequence[str] | None, owner: str, warnings: list[str]
 ) -> Source:
     """`source` with its columns in the order of `titles`, if both name their classes."""
-    if not titles or not source.titles or len(titles) != len(source.titles) or len(titles) == 1:
+    if not titles or not source.titles:
+        return source
+    if len(titles) == 1 and source.width == 2:  # a lone column is the second class
+        first = names.names_class(titles[0], names.classes(source.titles)[0])
+        return _reordered(source, [1, 0]) if first else source
+    if source.width == 1 and len(titles) == 2:
+        second = names.classes(source.titles)[-1]
+        if names.names_class(second, names.classes(titles)[0]) and source.titles != ("0",):
+            raise ValueError(
+                f"{source.name} has one column, for the first class of {owner}, but a lone "
+                "column stands for the second; give a column for each class"
+            )
+    if len(titles) != source.width or source.width == 1:
         return source
     own, other = names.keys(source.titles), names.keys(titles)
     if own == other:
         return source
     if set(own) == set(other):
-        order = [own.index(x) for x in other]
-        return dataclasses.replace(
-            source,
-            take=lambda rows: source.take(rows)[:, order],
-            titles=tuple(source.titles[i] for i in order),
-            notes=(*source.notes, "classes matched by name"),
-        )
+        return _reordered(source, [own.index(x) for x in other])
     counted = [_is_counting(x) for x in (source.titles, titles)]
     if any(counted):
         return source
@@ -92,6 +98,15 @@ def classes(
         f"{source.name} and {owner} share no class name, so classes are matched by position"
     )
     return source
+
+
+def _reordered(source: Source, order: list[int]) -> Source:
+    return dataclasses.replace(
+        source,
+        take=lambda rows: source.take(rows)[:, order],
+        titles=source.titles and tuple(source.titles[i] for i in order),
+        notes=(*source.notes, "classes matched by name"),
+    )
 
 
 def _is_counting(titles: Sequence[str]) -> bool:

@@ -11,6 +11,7 @@ from jaxreject.workflow._inputs.source import Source, in_memory
 from jaxreject.workflow._inputs.table import (
     Table,
     from_true_and_false,
+    is_text,
     is_vector,
     numbers,
     parse,
@@ -21,13 +22,24 @@ from jaxreject.workflow._inputs.table import (
 _ENOUGH_ROWS = 10  # to tell a column's nature from its values
 
 
-def outputs(table: Table, key: str | None, label_key: str | None, id_column: str | None) -> Source:
-    """`label_key` picks the labels, if they are in this same table."""
+def outputs(
+    table: Table,
+    key: str | None,
+    label_key: str | None,
+    id_column: str | None,
+    known: Sequence[str] | None,
+) -> Source:
+    """`label_key` picks the labels, if they are in this same table; `known` are fitted titles."""
     rest, marks = _row_marks(table, id_column)
+    if not key and known and table.names and set(known) <= set(table.names):
+        # Such columns are labels or the like; a further class must still be noticed.
+        spare = [i for i in rest if table.names[i] not in known and not is_vector(table.columns[i])]
+        if not all(_is_discrete(table, i) for i in rest if table.names[i] in known):
+            rest = [i for i in rest if i not in spare or not _is_varied_and_discrete(table, i)]
     chosen, notes = (_pick(table, key, rest), ()) if key else _guess_outputs(table, rest, label_key)
     source = _as_numbers(table, chosen)
     if not key:
-        _check_alike(table, chosen, source.whole())
+        _check_alike(table, chosen, source)
     return _described(source, table, key, marks, notes)
 
 
@@ -90,6 +102,10 @@ def _is_discrete(table: Table, index: int) -> bool:
     return bool((values == np.round(values))[~np.isnan(values)].all())
 
 
+def _is_varied_and_discrete(table: Table, index: int) -> bool:
+    return _is_discrete(table, index) and len(table.columns[index].unique()) > 1
+
+
 def _row_marks(table: Table, id_column: str | None) -> tuple[list[int], dict[str, np.ndarray]]:
     """The columns that may hold data, and the rows' `ids` and pandas `index` if there are any."""
     if not table.columns or len(table.columns[0]) == 0:
@@ -111,7 +127,16 @@ def _row_marks(table: Table, id_column: str | None) -> tuple[list[int], dict[str
     for role, found in (("ids", ids + [i for i in index if _is_words(table, i)]), ("index", index)):
         if found:
             marks[role] = texts(table.columns[found[0]])
-    return [i for i in every if i not in ids + index], marks
+    rest = [i for i in every if i not in ids + index]
+    # Text that differs in every row may name the rows, so a change in its order must not pass.
+    for i in rest if len(table.columns[0]) >= _ENOUGH_ROWS else ():
+        if (
+            is_text(table.columns[i])
+            and _is_words(table, i)
+            and len(table.columns[i].unique()) == len(table.columns[i])
+        ):
+            return rest, marks | {"index": texts(table.columns[i])}
+    return rest, marks
 
 
 def _guess_outputs(
@@ -140,17 +165,29 @@ def _guess_outputs(
     return chosen, (f"columns {_listed(table, unused)} left out",) * bool(unused)
 
 
-def _check_alike(table: Table, chosen: list[int], values: np.ndarray) -> None:
-    """Labels or ids under an unknown name must not pass for one more class."""
+def _check_alike(table: Table, chosen: list[int], source: Source) -> None:
+    """Labels, ids or a loss under an unknown name must not pass for one more class."""
+    values, odd = source.whole(), names.stranger(source.titles or ())
     values = values[np.isfinite(values).all(-1)]
-    if len(chosen) < 2 or len(values) < _ENOUGH_ROWS or np.ptp(values.sum(-1)) < 0.05:
+    total, problem = values.sum(-1, keepdims=True), None
+    if len(chosen) < 2 or (len(values) and np.abs(total - 1).max() < 0.01):
         return
-    whole = (values == np.round(values)).all(0)
-    odd = whole & (np.ptp(values, axis=0) > 0)
-    if odd.any() and not whole.all():
+    if odd:
+        problem = f"{odd!r} is named unlike the classes"
+    elif len(values) >= _ENOUGH_ROWS and np.ptp(total) > 0.05:
+        whole = (values == np.round(values)).all(0)
+        discrete = whole & (np.ptp(values, axis=0) > 0) & ~whole.all()
+        surplus = (np.abs(total - values - 1) < 0.01).all(0)
+        if discrete.any():
+            problem = (
+                f"{table.title(chosen[discrete.argmax()])} holds whole numbers, unlike the rest"
+            )
+        elif surplus.any():
+            problem = f"{table.title(chosen[surplus.argmax()])} stands beside others that sum to 1"
+    if problem:
         raise ValueError(
-            f"{table.name}: column {table.title(chosen[odd.argmax()])} holds whole numbers, "
-            "unlike the others; name the outputs as FILE:A,B or FILE:PREFIX*, or all as FILE:*"
+            f"{table.name}: column {problem}; name the outputs as FILE:A,B or FILE:PREFIX*, "
+            "or all as FILE:*"
         )
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxreject.workflow._inputs import align, kinds
+from jaxreject.workflow._inputs import align, kinds, names
 from jaxreject.workflow._inputs.labels import IGNORED, class_indices
 from jaxreject.workflow._inputs.options import ReadOptions, check
 from jaxreject.workflow._inputs.read import read
@@ -59,12 +59,14 @@ def load(
 ) -> Dataset:
     check(options)
     warnings: list[str] = []
-    sources = _open({"model": model, "labels": labels, "reference": reference}, options)
+    sources = _open(
+        {"model": model, "labels": labels, "reference": reference}, options, expected.titles
+    )
     first = _named(sources.pop("model"), options.get("classes"))
     if expected.classes not in (None, first.classes):
         raise ValueError(
             f"{first.name} has {first.classes} classes (shape {first.shape}), but the rejector "
-            f"was fitted on {expected.classes}"
+            f"was fitted on {expected.classes}; outputs are [rows, classes], even for one row"
         )
     first = align.classes(first, expected.titles, "the rejector", warnings)
     for role, source in sources.items():
@@ -104,14 +106,21 @@ def load(
     return Dataset(own, second, indices, unsure, keep, warnings)
 
 
-def _open(given: dict[str, Any], options: ReadOptions) -> dict[str, Source]:
+def _open(
+    given: dict[str, Any], options: ReadOptions, known: Sequence[str] | None
+) -> dict[str, Source]:
     roles = [role for role, x in given.items() if x is not None or role == "model"]
-    readings = [read(given[role], role, options, given["labels"]) for role in roles]
+    readings = [read(given[role], role, options, given["labels"], known) for role in roles]
     return dict(zip(roles, align.agree(readings), strict=True))
 
 
 def _named(source: Source, classes: Sequence[Any] | None) -> Source:
     if classes is None:
+        if source.width == 1 and source.titles and names.is_class_zero(source.titles[0]):
+            raise ValueError(
+                f"{source.name}: its one column, {source.titles[0]!r}, may be class 0 or class 1; "
+                "give --classes 1,0 if it is class 0, or --classes 0,1"
+            )
         return source
     titles = tuple(
         str(x).strip() for x in (classes.split(",") if isinstance(classes, str) else classes)

@@ -89,9 +89,8 @@ def _from_names(
             if len(set(map(names.folded, spelling))) == len(spelling):
                 loose |= {names.folded(x): i for i, x in enumerate(spelling)}
     elif titles and len(distinct) == 2:  # one column, named after its class
-        title = names.folded(titles[0])
-        positive = [x for x in distinct if title == x or title.partition("_")[2] == x]
-        if positive and not title.startswith(("no_", "not_", "non_")):
+        positive = [x for x in distinct if names.names_class(titles[0], x)]
+        if positive:
             loose = {x: int(x == positive[0]) for x in distinct}
     indices = np.array([exact.get(x, loose.get(names.folded(x), -2)) for x in found])[inverse]
     if (indices == -2).any():

@@ -11,7 +11,9 @@ _LABEL = re.compile(
 _PREDICTION = re.compile(r"(y_?)?pred(icted|iction)?s?(_?(label|class))?")
 _INDEX = re.compile(r"|#|index|idx|row|unnamed:_\d+|__index_level_\d+__|__index__.*")
 _NUMBER = re.compile(r"-?\d+(\.0)?")
-_ID = re.compile(r"(__index__)?(.*_)?(id|uid|uuid)")
+_ID = re.compile(r"(__index__)?((.*_)?(id|uid|uuid)|file_?(name|path))")
+_OUTPUT = re.compile(r"(p|probs?|proba|probability|logits?|score)(_.+|\d+)")
+_SUMMARY = re.compile(r"(.*_)?(loss|confidence|conf|entropy|margin|uncertainty|weight|max_prob)")
 
 
 def folded(name: str) -> str:
@@ -32,11 +34,30 @@ def is_prediction(name: str) -> bool:
 
 
 def is_id(name: str) -> bool:
-    return _matches(_ID, name) and not is_label(name)
+    camel = re.sub(r"(?<=[a-z])(Id|ID)$", "_id", name)
+    return _matches(_ID, camel) and not is_label(camel)
 
 
 def is_index(name: str) -> bool:
     return _matches(_INDEX, name) and not is_id(name)
+
+
+def stranger(titles: Sequence[str]) -> str | None:
+    """A title that does not look like one of the classes beside it."""
+    marked = [x for x in titles if _matches(_OUTPUT, x)]
+    odd = [x for x in titles if x not in marked and (len(marked) > 1 or _matches(_SUMMARY, x))]
+    return odd[0] if odd and len(titles) > 1 else None
+
+
+def is_class_zero(title: str) -> bool:
+    return _matches(_OUTPUT, title) and bool(re.search(r"\D0$", title))
+
+
+def names_class(title: str, name: str) -> bool:
+    """Whether a lone column, such as spam or prob_spam, is titled after this class."""
+    title, name = folded(title), folded(name)
+    first, _, rest = title.partition("_")
+    return name == title or (name == rest and first not in ("no", "not", "non"))
 
 
 def classes(titles: Sequence[str]) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """The one way in: a path, FILE:KEY, an array, a frame or a tensor becomes a Source."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,9 @@ _PARQUET = (".parquet", ".pq")
 _PICKLES = (".pkl", ".pickle", ".pt", ".pth", ".joblib", ".ckpt")
 
 
-def read(given: Any, role: str, options: ReadOptions, labels: Any = None) -> list[Source]:
+def read(
+    given: Any, role: str, options: ReadOptions, labels: Any, known: Sequence[str] | None
+) -> list[Source]:
     """Every way to read an input, the likeliest first. `labels` may name a column of this file."""
     path, key, label_key = None, None, None
     if is_path(given):
@@ -47,7 +50,9 @@ def read(given: Any, role: str, options: ReadOptions, labels: Any = None) -> lis
             if role == "labels":
                 found.append(columns.labels(table, key, options.get("id_column")))
             else:
-                found.append(columns.outputs(table, key, label_key, options.get("id_column")))
+                found.append(
+                    columns.outputs(table, key, label_key, options.get("id_column"), known)
+                )
         except ValueError as error:
             errors.append(error)
     if not found:

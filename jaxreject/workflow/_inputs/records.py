@@ -35,6 +35,13 @@ def read_json(path: Path) -> Table:
         records = _decode(path, 1, "".join(line for _, line in numbered))
     else:
         records, lines = [_decode(path, *x) for x in numbered], np.array([x[0] for x in numbered])
+    if (
+        len(records) == 1
+        and isinstance(records[0], dict)
+        and len(records[0]) > 1
+        and all(isinstance(x, dict) for x in records[0].values())
+    ):
+        raise ValueError(f"{path} is saved by columns; save it with to_json(orient='records')")
     records = [x if isinstance(x, dict) else {"value": x} for x in records]
     names = list(dict.fromkeys(key for record in records for key in record))
     return Table(
