@@ -7,7 +7,7 @@ demo: .venv/.plain
 	$(BIN)/jaxreject demo --out out/demo
 
 test: .venv/.dev
-	$(BIN)/python -m pytest -q -n 2
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -73,6 +73,7 @@ def values(name: str, x: Any, holds: Callable[[Any], Any], wanted: str) -> Array
     """x, if `holds(x)` everywhere; `wanted` says in words what that means."""
     result = array(name, x)
     if not is_readable(x):
+        result = result if jnp.issubdtype(result.dtype, jnp.floating) else result.astype(float)
         return jnp.where(holds(result), result, jnp.nan)
     host = np.asarray(x)
     wrong = ~np.asarray(holds(host))

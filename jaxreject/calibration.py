@@ -91,7 +91,7 @@ def _fit(logits: Array, labels: Array) -> Temperature:
     gaps = finite_or_zero(parts.gaps)
     # A logit near the least float is a mask, and means probability zero.
     possible = parts.valid & (parts.gaps > -1e30)
-    target = _targets(labels, gaps) * possible
+    target = _targets(labels, gaps) * possible.astype(gaps.dtype)
     gaps = jnp.where(possible, gaps, 0)
 
     def descent(temperature: Array) -> Array:
@@ -112,9 +112,9 @@ def _fit(logits: Array, labels: Array) -> Temperature:
 @functools.partial(jax.jit, static_argnames="bins")
 def _error(logits: Array, labels: Array, bins: int) -> Array:
     parts = softmax_parts(logits)
-    target = _targets(labels, parts.gaps) * parts.valid
+    target = _targets(labels, parts.gaps) * parts.valid.astype(parts.gaps.dtype)
     confidence, weight = 1 / (1 + parts.tail[..., 0]), target.sum(-1)
-    gap = weight * confidence - (target * parts.is_top).sum(-1)
-    index = jnp.clip(jnp.ceil(confidence * bins) - 1, 0, bins - 1).ravel()
+    gap = weight * confidence - jnp.where(parts.is_top, target, 0).sum(-1)
+    index = jnp.clip(jnp.ceil(confidence * bins) - 1, 0, bins - 1).astype(int).ravel()
     by_bin = jax.vmap(lambda b: jnp.where(index == b, gap.ravel(), 0).sum())(jnp.arange(bins))
     return jnp.abs(by_bin).sum() / weight.sum()

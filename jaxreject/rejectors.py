@@ -77,7 +77,7 @@ def predict(logits: ArrayLike, rejected: ArrayLike) -> Array:
     [ 1 -1]
     """
     (logits,) = _checks.tables(logits=logits)
-    rejected = _checks.values("rejected", rejected, lambda v: v.astype(bool) == v, "0 or 1")
+    rejected = _checks.values("rejected", rejected, lambda v: (v == 0) | (v == 1), "0 or 1")
     return _predict(logits, _checks.per_row("rejected", rejected, logits.shape[:-1]))
 
 
@@ -132,5 +132,5 @@ def _reject(score: Array, threshold: Array) -> Array:
 @jax.jit
 def _predict(logits: Array, rejected: Array) -> Array:
     valid = softmax_parts(logits).valid[..., 0]
-    keep = valid & jnp.broadcast_to(rejected == 0, valid.shape)
+    keep = valid & jnp.broadcast_to(~rejected.astype(bool), valid.shape)
     return jnp.where(keep, logits.argmax(-1), -1)

@@ -39,7 +39,7 @@ def test_augrc_follows_from_auroc(rows, dtype):
     loss = (rng.random(rows) < 0.3).astype(dtype)
     score = (loss + rng.standard_normal(rows)).round(2).astype(dtype)
     e = loss.mean(dtype=np.float64)
-    expected = (1 - roc_auc_score(loss, score)) * e * (1 - e) + e**2 / 2
+    expected = (1 - roc_auc_score(loss > 0, np.float64(score))) * e * (1 - e) + e**2 / 2
     assert_allclose(metrics.augrc(score, loss), expected, rtol=1e-5)
 
 

@@ -6,7 +6,6 @@ import pytest
 from flax import linen, nnx
 from numpy.testing import assert_allclose
 from scipy import integrate, optimize
-from sklearn.linear_model import LogisticRegression
 
 from jaxreject import ratio
 
@@ -79,14 +78,17 @@ def test_the_ends_of_the_link():
     assert_allclose(ratio.regret(ratio.LOGISTIC, [0, 1], 0.5), np.log(2), rtol=1e-6)
 
 
-def test_weighted_logistic_fit_matches_scikit_learn():
+def test_weighted_logistic_fit_matches_scipy():
     p, q = gaussians(200, 800)
     w = np.random.default_rng(1).random(200)
     found = ratio.fit(p, q, key=KEY, numerator_weights=7 * w, ridge=0.0)
-    peer = LogisticRegression(C=1e9, tol=1e-9).fit(
-        np.r_[p, q], np.arange(1000) < 200, np.r_[800 * w / w.sum(), np.ones(800)]
-    )
-    assert_allclose(found.log_ratio(TEST), peer.decision_function(TEST), atol=2e-3)
+
+    def log_loss(x):
+        on_p, on_q = (np.logaddexp(0, z) for z in (-p @ x[:2] - x[2], q @ x[:2] + x[2]))
+        return np.average(on_p, weights=w) + on_q.mean()
+
+    best = optimize.minimize(log_loss, np.zeros(3), tol=1e-9).x
+    assert_allclose(found.log_ratio(TEST), TEST @ best[:2] + best[2], atol=2e-3)
 
 
 @pytest.mark.parametrize(

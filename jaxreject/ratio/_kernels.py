@@ -201,7 +201,11 @@ def _mixture(log_p: Array, log_q: Array, usable: Array, max_steps: int) -> tuple
         # The largest gain bounds the distance from the best mean log-ratio.
         return weights * gain, jnp.log(gain.max()), steps + 1
 
-    start = usable / usable.sum(dtype=log_p.dtype), jnp.asarray(jnp.inf, log_p.dtype), jnp.int32(0)
+    start = (
+        usable.astype(log_p.dtype) / usable.sum(dtype=log_p.dtype),
+        jnp.asarray(jnp.inf, log_p.dtype),
+        jnp.int32(0),
+    )
     weights, gap, _ = lax.while_loop(lambda x: (x[1] > 1e-3) & (x[2] < max_steps), step, start)
     return jnp.log(weights) - log_mean, gap <= 1e-3
 

@@ -68,7 +68,11 @@ def rows_needed(risk: float, delta: float = 0.05) -> int:
     >>> rows_needed(0.01, 0.05)
     299
     """
-    return math.ceil(math.log(_open_share("delta", delta)) / math.log1p(-_open_share("risk", risk)))
+    return _fewest(_open_share("risk", risk), _open_share("delta", delta))
+
+
+def _fewest(risk: float, delta: float) -> int:
+    return math.ceil(math.log(delta) / math.log1p(-risk))
 
 
 class _Rows(NamedTuple):
@@ -101,9 +105,9 @@ def _sort(score: np.ndarray, loss: np.ndarray, dtype: np.dtype, key: Array | Non
 
 def _starts(rows: int, risk: float, delta: float) -> set[int]:
     """Where the sequences of tests begin. They must not depend on the losses."""
-    fewest = rows_needed(risk, delta / 3)
+    fewest = _fewest(risk, delta / 3)
     if rows < 2 * fewest:
-        return {min(rows, max(rows_needed(risk, delta), rows // 2))}
+        return {min(rows, max(_fewest(risk, delta), rows // 2))}
     return {max(fewest, min(rows // 10, 10 * fewest)), rows // 2, rows * 4 // 5}
 
 
