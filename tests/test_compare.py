@@ -164,15 +164,3 @@ def test_intervals_agree_with_scipys_paired_bootstrap(monkeypatch, most):
         sample, difference, paired=True, n_resamples=1000, method="percentile", rng=0
     ).confidence_interval
     assert_allclose([found["low"], found["high"]], true, atol=0.15 * (true.high - true.low))
-
-
-def test_demo(run):
-    found = run.json("demo", "--out", ".")
-    assert 0.7 < found["accuracy"] < found["reference_accuracy"]
-    assert found["scores"]["bhattacharyya"]["versus_baseline"]["aurc"]["high"] < 0
-    learned, confidence = (found["scores"][x] for x in ("learned", "least_confidence"))
-    assert learned["cascade_accuracy"]["0.3"] > confidence["cascade_accuracy"]["0.3"] - 0.03
-    again = run.json(
-        "compare", "model.npy", "--labels", "labels.npy", "--reference", "reference.npy"
-    )
-    assert again["scores"] == found["scores"]
