@@ -104,6 +104,17 @@ def non_negative(name: str, x: Any) -> Array:
     return values(name, x, lambda v: v >= 0, "at least 0")
 
 
+def finite_non_negative(name: str, x: Any, wanted: str = "finite and at least 0") -> Array:
+    return values(name, x, lambda v: (v >= 0) & (v < np.inf), wanted)
+
+
+def log_masses(name: str, x: Any) -> Array:
+    """Unnormalised log-probabilities, some of them above -inf."""
+    if is_readable(x) and (np.asarray(x) == -np.inf).all():
+        raise ValueError(f"{name} has an empty support; give at least one value above -inf")
+    return values(name, x, lambda v: v < np.inf, "finite or -inf")
+
+
 def share(name: str, x: Any) -> Array:
     return values(name, x, lambda v: (v >= 0) & (v <= 1), "between 0 and 1")
 

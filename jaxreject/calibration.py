@@ -66,7 +66,7 @@ def _with_labels(logits: ArrayLike, labels: ArrayLike) -> tuple[Array, Array]:
     _checks.same_shape(logits=logits)
     if _checks.array("labels", labels).shape == logits.shape:
         wanted = "probabilities or votes when soft, not logits"
-        return logits, _checks.values("labels", labels, lambda v: (v >= 0) & (v < jnp.inf), wanted)
+        return logits, _checks.finite_non_negative("labels", labels, wanted)
     return logits, _checks.labels(labels, logits.shape[:-1], logits.shape[-1])
 
 

@@ -84,7 +84,7 @@ def renyi(
     0.14384
     """
     p, q = _pair(p, q, axis, where)
-    order = _checks.values("order", order, lambda v: (v >= 0) & (v < jnp.inf), "in [0, inf)")
+    order = _checks.finite_non_negative("order", order)
     return _renyi(p, q, _checks.per_row("order", order, _checks.leading_shape(p, q)))
 
 

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -141,9 +140,7 @@ def _rows(
     elif 0 in rows:
         raise ValueError("reference has no rows to fit the normaliser on")
     if log_weights is not None:
-        if _checks.is_readable(log_weights) and (np.asarray(log_weights) == -np.inf).all():
-            raise ValueError("log_weights has an empty support; give a row above -inf")
-        log_weights = _checks.values("log_weights", log_weights, lambda v: v < np.inf, "below inf")
+        log_weights = _checks.log_masses("log_weights", log_weights)
         _checks.per_row("log_weights", log_weights, rows)
     lam = _objective.check_lam(lam)
     return _row_ratios(reference, loss, lam, log_weights, _alpha(divergence), normalizer, joint)

@@ -39,9 +39,7 @@ def check_lam(lam: ArrayLike) -> Array:
 def cells(log_p: ArrayLike, loss: ArrayLike) -> tuple[Array, Array]:
     """log_p and loss, checked."""
     _, loss = _checks.same_shape(log_p=log_p, loss=loss)
-    if _checks.is_readable(log_p) and (np.asarray(log_p) == -np.inf).all():
-        raise ValueError("log_p has an empty support; give at least one cell above -inf")
-    return _checks.values("log_p", log_p, lambda v: v < np.inf, "finite or -inf"), loss
+    return _checks.log_masses("log_p", log_p), loss
 
 
 @jax.jit

@@ -39,9 +39,7 @@ def linear_lsif(
 
 
 def check_ridge(ridge: ArrayLike) -> Array:
-    wanted = "finite and at least 0"
-    checked = _checks.values("ridge", ridge, lambda v: (v >= 0) & (v < jnp.inf), wanted)
-    return _checks.scalar("ridge", checked)
+    return _checks.scalar("ridge", _checks.finite_non_negative("ridge", ridge))
 
 
 def matmul(a: Array, b: Array) -> Array:

@@ -52,7 +52,7 @@ def weights(name: str, given: ArrayLike | None, sample: Array) -> Array:
     """Weights of mean 1, so that neither their scale nor a sample's size enters the ratio."""
     if given is None:
         return jnp.ones(len(sample), sample.dtype)
-    w = _checks.values(name, given, lambda v: (v >= 0) & (v < np.inf), "finite and at least 0")
+    w = _checks.finite_non_negative(name, given)
     if w.shape != sample.shape[:1]:
         raise ValueError(f"{name} has shape {w.shape}; give one for each of {len(sample)} rows")
     if _checks.is_readable(given) and not np.any(given):

@@ -1,5 +1,6 @@
 """Learned scores for the commands: training, cross-fitting, and their place in a saved file."""
 
+import functools
 from typing import Any
 
 import jax
@@ -92,6 +93,7 @@ def from_plain(plain: Any, classes: int) -> deferral.LearnedRejector:
     return deferral.LearnedRejector(estimate)
 
 
+@functools.cache
 def _width(classes: int) -> int:
     return int(jax.eval_shape(deferral.features, jax.ShapeDtypeStruct((classes,), np.float32)).size)
 

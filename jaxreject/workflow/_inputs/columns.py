@@ -46,13 +46,8 @@ def outputs(
 def labels(table: Table, key: str | None, id_column: str | None) -> Source:
     rest, marks = _row_marks(table, id_column)
     named = [i for i in rest if table.names and names.is_label(table.names[i])]
-    chosen = (
-        _pick(table, key, rest)
-        if key
-        else named
-        if named and "x" not in (table.names or ())
-        else rest
-    )
+    likely = named if named and not _is_alphabet(table) else rest
+    chosen = _pick(table, key, rest) if key else likely
     if len(chosen) == 1 and not is_vector(table.columns[chosen[0]]):
         values, wrong = parse(table.columns[chosen[0]], table.decimal)
         if wrong.any() or np.isnan(values).any():
@@ -69,6 +64,11 @@ def labels(table: Table, key: str | None, id_column: str | None) -> Source:
             f"{table.name}: pick the labels as FILE:COLUMN from {_listed(table, rest)}"
         )
     return _described(_as_numbers(table, chosen), table, key, marks, ())
+
+
+def _is_alphabet(table: Table) -> bool:
+    """Beside a column x, y is a class like any other and not the labels."""
+    return "x" in (table.names or ())
 
 
 def _listed(table: Table, columns: Sequence[int]) -> str:
@@ -144,10 +144,7 @@ def _guess_outputs(
 ) -> tuple[list[int], tuple[str, ...]]:
     def is_aside(i: int) -> bool:
         title = table.names[i] if table.names else ""
-        # In an alphabet, y is a class like any other.
-        known = (names.is_label(title) and "x" not in (table.names or ())) or names.is_prediction(
-            title
-        )
+        known = (names.is_label(title) and not _is_alphabet(table)) or names.is_prediction(title)
         if is_vector(table.columns[i]):
             return names.is_label(title)
         return _is_words(table, i) or (known and len(rest) > 1 and _is_discrete(table, i))
