@@ -17,7 +17,7 @@ from jaxreject import (
     verify,
     workflow,
 )
-from jaxreject._probabilities import logits_from_probs
+from jaxreject._core.probabilities import logits_from_probs
 
 __version__ = "0.1.0"
 

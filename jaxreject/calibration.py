@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreject import _blocks, _checks, _root
-from jaxreject._numerics import finite_or_zero, softmax_parts
+from jaxreject._core import blocks, checks, roots
+from jaxreject._core.numerics import finite_or_zero, softmax_parts
 
 __all__ = ["Temperature", "apply_temperature", "calibration_error", "fit_temperature"]
 
@@ -45,9 +45,9 @@ def apply_temperature(logits: ArrayLike, temperature: ArrayLike) -> Array:
     >>> print(apply_temperature([1.0, -jnp.inf], 2.0))
     [ 0.5 -inf]
     """
-    (logits,) = _checks.tables(logits=logits)
-    temperature = _checks.positive("temperature", temperature)
-    return _apply(logits, _checks.per_row("temperature", temperature, logits.shape[:-1]))
+    (logits,) = checks.tables(logits=logits)
+    temperature = checks.positive("temperature", temperature)
+    return _apply(logits, checks.per_row("temperature", temperature, logits.shape[:-1]))
 
 
 def calibration_error(logits: ArrayLike, labels: ArrayLike, *, bins: int = 15) -> Array:
@@ -58,16 +58,16 @@ def calibration_error(logits: ArrayLike, labels: ArrayLike, *, bins: int = 15) -
     >>> print(f"{calibration_error([[2.0, 0.0]] * 4, [0, 0, 0, 1]):.4f}")
     0.1308
     """
-    return _error(*_with_labels(logits, labels), _checks.count("bins", bins))
+    return _error(*_with_labels(logits, labels), checks.count("bins", bins))
 
 
 def _with_labels(logits: ArrayLike, labels: ArrayLike) -> tuple[Array, Array]:
-    (logits,) = _checks.tables(logits=logits)
-    _checks.same_shape(logits=logits)
-    if _checks.array("labels", labels).shape == logits.shape:
+    (logits,) = checks.tables(logits=logits)
+    checks.same_shape(logits=logits)
+    if checks.array("labels", labels).shape == logits.shape:
         wanted = "probabilities or votes when soft, not logits"
-        return logits, _checks.finite_non_negative("labels", labels, wanted)
-    return logits, _checks.labels(labels, logits.shape[:-1], logits.shape[-1])
+        return logits, checks.finite_non_negative("labels", labels, wanted)
+    return logits, checks.labels(labels, logits.shape[:-1], logits.shape[-1])
 
 
 def _targets(labels: Array, like: Array) -> Array:
@@ -81,7 +81,7 @@ def _targets(labels: Array, like: Array) -> Array:
 
 @jax.jit
 def _apply(logits: Array, temperature: Array) -> Array:
-    logits, temperature = _blocks.align((logits,), (temperature,))
+    logits, temperature = blocks.align((logits,), (temperature,))
     return jnp.where(jnp.isfinite(logits), finite_or_zero(logits) / temperature, logits)
 
 
@@ -103,7 +103,7 @@ def _fit(logits: Array, labels: Array) -> Temperature:
 
     low, high = jnp.asarray(1 / _LIMIT, gaps.dtype), jnp.asarray(_LIMIT, gaps.dtype)
     colder, hotter = descent(low) >= 0, descent(high) <= 0
-    root = _root.increasing_root(descent, low, high)
+    root = roots.increasing_root(descent, low, high)
     root = jnp.where(colder, jnp.where(hotter, 1, low), jnp.where(hotter, high, root))
     broken = jnp.isnan(target.sum())
     return Temperature(jnp.where(broken, jnp.nan, root), ~(colder | hotter | broken))

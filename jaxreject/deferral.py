@@ -8,8 +8,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxreject import _checks, ratio, scores
-from jaxreject._numerics import promote, softmax_parts
+from jaxreject import ratio, scores
+from jaxreject._core import checks
+from jaxreject._core.numerics import promote, softmax_parts
 
 __all__ = ["LearnedRejector", "features", "fit_to_expert", "fit_to_reference"]
 
@@ -36,7 +37,7 @@ def features(logits: ArrayLike, *, predicted_class: bool | None = None) -> Array
     >>> features(jnp.zeros((4, 10))).shape
     (4, 17)
     """
-    (logits,) = _checks.tables(logits=logits)
+    (logits,) = checks.tables(logits=logits)
     few = logits.shape[-1] <= _MOST_CLASSES
     return _features(logits, few if predicted_class is None else predicted_class)
 
@@ -84,8 +85,8 @@ def fit_to_expert(
     >>> print(found.score(x) > 0)
     [False  True]
     """
-    loss, expert_loss = promote(*_checks.same_shape(loss=loss, expert_loss=expert_loss))
-    lam = _checks.scalar("lam", _checks.positive("lam", lam)).astype(loss.dtype)
+    loss, expert_loss = promote(*checks.same_shape(loss=loss, expert_loss=expert_loss))
+    lam = checks.scalar("lam", checks.positive("lam", lam)).astype(loss.dtype)
     options["loss"] = options.pop("proper_loss", ratio.LOGISTIC)
     return _fit(features, -loss / lam, -expert_loss / lam, key, options)
 
@@ -108,7 +109,7 @@ def _fit(
     key: Array,
     options: dict[str, Any],
 ) -> LearnedRejector:
-    x = _checks.array("features", features)
+    x = checks.array("features", features)
     if log_positive.shape not in (x.shape[:-1], x.shape) or log_positive.size == 0:
         raise ValueError(
             f"features has shape {x.shape}; give one row for each of {log_positive.shape} inputs"
@@ -118,7 +119,7 @@ def _fit(
         jnp.stack([log_positive, log_negative]).reshape(2, -1),
     )
     usable = ~(jnp.isnan(x).any(-1) | jnp.isnan(logs).any(0))
-    if _checks.is_readable(usable) and not (usable[None] & (logs > -jnp.inf)).any(-1).all():
+    if checks.is_readable(usable) and not (usable[None] & (logs > -jnp.inf)).any(-1).all():
         raise ValueError("no row can be learned from: each has a NaN, or an infinite loss")
     x = jnp.where(usable[:, None], x, x[usable.argmax()][None])
     positive, negative = jax.nn.softmax(jnp.where(usable[None], logs, -jnp.inf))

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxreject import _checks, _kernel, _root
-from jaxreject._numerics import slope, working_dtype
+from jaxreject._core import checks, kernel, roots
+from jaxreject._core.numerics import slope, working_dtype
 
 __all__ = ["Chernoff", "bhattacharyya", "bhattacharyya_coefficient", "chernoff", "kl", "renyi"]
 
@@ -53,7 +53,7 @@ def bhattacharyya(
     199.307
     """
     p, q = _pair(p, q, axis, where)
-    skew = _checks.per_row("skew", _checks.share("skew", skew), _checks.leading_shape(p, q))
+    skew = checks.per_row("skew", checks.share("skew", skew), checks.leading_shape(p, q))
     return _bhattacharyya(p, q, skew)
 
 
@@ -84,8 +84,8 @@ def renyi(
     0.14384
     """
     p, q = _pair(p, q, axis, where)
-    order = _checks.finite_non_negative("order", order)
-    return _renyi(p, q, _checks.per_row("order", order, _checks.leading_shape(p, q)))
+    order = checks.finite_non_negative("order", order)
+    return _renyi(p, q, checks.per_row("order", order, checks.leading_shape(p, q)))
 
 
 def chernoff(
@@ -104,7 +104,7 @@ def chernoff(
 
 def _pair(p: ArrayLike, q: ArrayLike, axis: int, where: ArrayLike | None) -> tuple[Array, Array]:
     """Both distributions with their classes last and the masked ones at -inf."""
-    p, q = _checks.array("p", p), _checks.array("q", q)
+    p, q = checks.array("p", p), checks.array("q", q)
     rank = max(p.ndim, q.ndim)
     if rank and not -rank <= axis < rank:
         raise ValueError(f"axis {axis} is outside the {rank} axes of p and q")
@@ -112,19 +112,19 @@ def _pair(p: ArrayLike, q: ArrayLike, axis: int, where: ArrayLike | None) -> tup
     def classes_last(x: Array) -> Array:
         return x if axis == -1 else jnp.moveaxis(lax.broadcast_to_rank(x, rank), axis, -1)
 
-    p, q = _checks.tables(p=classes_last(p), q=classes_last(q))
+    p, q = checks.tables(p=classes_last(p), q=classes_last(q))
     if where is None:
         return p, q
-    mask = _checks.array("where", where)
+    mask = checks.array("where", where)
     if mask.dtype != bool or mask.ndim > rank:
         raise ValueError(f"where must be a boolean mask of at most {rank} axes")
-    mask = _checks.per_row("where", classes_last(mask), jnp.broadcast_shapes(p.shape, q.shape))
+    mask = checks.per_row("where", classes_last(mask), jnp.broadcast_shapes(p.shape, q.shape))
     return jnp.where(mask, p, -jnp.inf), jnp.where(mask, q, -jnp.inf)
 
 
-def _totals(p: Array, q: Array, skew: ArrayLike) -> _kernel.Totals:
+def _totals(p: Array, q: Array, skew: ArrayLike) -> kernel.Totals:
     skew = jnp.asarray(skew, working_dtype(p, q))
-    return _kernel.totals(p, q, skew, 1 - skew)
+    return kernel.totals(p, q, skew, 1 - skew)
 
 
 @jax.jit
@@ -148,9 +148,9 @@ def _chernoff(p: Array, q: Array) -> Chernoff:
     def fall(skew: Array) -> Array:
         return -slope(lambda x: _bhattacharyya(p, q, x), skew)
 
-    zero = jnp.zeros(_checks.leading_shape(p, q), working_dtype(p, q))
+    zero = jnp.zeros(checks.leading_shape(p, q), working_dtype(p, q))
     at_zero, at_one = fall(zero) >= 0, fall(zero + 1) <= 0
-    inner = _root.increasing_root(fall, zero, zero + 1)
+    inner = roots.increasing_root(fall, zero, zero + 1)
     skew = jnp.where(at_zero, jnp.where(at_one, 0.5, zero), jnp.where(at_one, 1, inner))
     information = _bhattacharyya(p, q, skew)
     return Chernoff(information, jnp.where(jnp.isnan(information), jnp.nan, skew))

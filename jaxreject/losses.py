@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreject import _blocks, _checks
-from jaxreject._numerics import promote, softmax_parts
+from jaxreject._core import blocks, checks
+from jaxreject._core.numerics import promote, softmax_parts
 
 __all__ = ["at_labels", "brier", "cost_sensitive", "log_loss", "relative_log_loss", "zero_one"]
 
@@ -21,7 +21,7 @@ def zero_one(logits: ArrayLike) -> Array:
     >>> print(zero_one([0.0, 2.0, 1.0]))
     [1. 0. 1.]
     """
-    return _zero_one(*_checks.tables(logits=logits))
+    return _zero_one(*checks.tables(logits=logits))
 
 
 def log_loss(logits: ArrayLike) -> Array:
@@ -30,7 +30,7 @@ def log_loss(logits: ArrayLike) -> Array:
     >>> print(f"{log_loss([30.0, 0.0])[0]:.2e}")
     9.36e-14
     """
-    return _log_loss(*_checks.tables(logits=logits))
+    return _log_loss(*checks.tables(logits=logits))
 
 
 def brier(logits: ArrayLike) -> Array:
@@ -39,7 +39,7 @@ def brier(logits: ArrayLike) -> Array:
     >>> print(brier([0.0, 0.0]))
     [0.5 0.5]
     """
-    return _brier(*_checks.tables(logits=logits))
+    return _brier(*checks.tables(logits=logits))
 
 
 def cost_sensitive(logits: ArrayLike, costs: ArrayLike) -> Array:
@@ -48,7 +48,7 @@ def cost_sensitive(logits: ArrayLike, costs: ArrayLike) -> Array:
     >>> print(cost_sensitive([2.0, 0.0], [[0.0, 1.0], [5.0, 0.0]]))
     [0. 5.]
     """
-    (logits,), costs = _checks.tables(logits=logits), _checks.number("costs", costs)
+    (logits,), costs = checks.tables(logits=logits), checks.number("costs", costs)
     wanted = (logits.shape[-1],) * 2
     if costs.shape != wanted:
         raise ValueError(f"costs must have shape {wanted}, [true, predicted], not {costs.shape}")
@@ -63,7 +63,7 @@ def relative_log_loss(reference: ArrayLike, logits: ArrayLike) -> Array:
     >>> print(relative_log_loss([0.0, -jnp.inf], [0.0, 0.0]).round(3))
     [0.693  -inf]
     """
-    return _relative_log_loss(*_checks.tables(reference=reference, logits=logits))
+    return _relative_log_loss(*checks.tables(reference=reference, logits=logits))
 
 
 def at_labels(loss: ArrayLike, labels: ArrayLike) -> Array:
@@ -72,8 +72,8 @@ def at_labels(loss: ArrayLike, labels: ArrayLike) -> Array:
     >>> print(at_labels([[0.0, 1.0], [2.0, 3.0]], [1, 0]))
     [1. 2.]
     """
-    (loss,) = _checks.tables(loss=loss)
-    return _at_labels(loss, _checks.labels(labels, loss.shape[:-1], loss.shape[-1]))
+    (loss,) = checks.tables(loss=loss)
+    return _at_labels(loss, checks.labels(labels, loss.shape[:-1], loss.shape[-1]))
 
 
 @jax.jit
@@ -105,7 +105,7 @@ def _cost_sensitive(logits: Array, costs: Array) -> Array:
 
 @jax.jit
 def _relative_log_loss(reference: Array, logits: Array) -> Array:
-    reference_loss, model_loss = map(_log_loss, _blocks.align((reference, logits), ()))
+    reference_loss, model_loss = map(_log_loss, blocks.align((reference, logits), ()))
     neither = jnp.isinf(reference_loss) & jnp.isinf(model_loss)
     return jnp.where(neither, 0, model_loss - reference_loss)
 

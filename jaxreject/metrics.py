@@ -12,8 +12,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreject import _checks, _ranking
-from jaxreject._numerics import finite_or_zero, promote
+from jaxreject._core import checks, ranking
+from jaxreject._core.numerics import finite_or_zero, promote
 
 __all__ = [
     "DeferralCurve",
@@ -48,7 +48,7 @@ def risk_coverage(score: ArrayLike, loss: ArrayLike) -> RiskCoverage:
     >>> print(risk_coverage([1.0, 2.0], [0.0, 1.0]).risk)
     [0.  0.5]
     """
-    return _risk_coverage(*_checks.same_shape(score=score, loss=loss))
+    return _risk_coverage(*checks.same_shape(score=score, loss=loss))
 
 
 def aurc(score: ArrayLike, loss: ArrayLike) -> Array:
@@ -57,7 +57,7 @@ def aurc(score: ArrayLike, loss: ArrayLike) -> Array:
     >>> print(f"{aurc([1, 2, 3, 4], [0, 1, 0, 1]):.4f}")
     0.3333
     """
-    return _aurc(*_checks.same_shape(score=score, loss=loss))
+    return _aurc(*checks.same_shape(score=score, loss=loss))
 
 
 def augrc(score: ArrayLike, loss: ArrayLike) -> Array:
@@ -66,7 +66,7 @@ def augrc(score: ArrayLike, loss: ArrayLike) -> Array:
     >>> print(augrc([1, 2, 3, 4], [0, 1, 0, 1]))
     0.1875
     """
-    return _augrc(*_checks.same_shape(score=score, loss=loss))
+    return _augrc(*checks.same_shape(score=score, loss=loss))
 
 
 def excess_aurc(score: ArrayLike, loss: ArrayLike) -> Array:
@@ -75,7 +75,7 @@ def excess_aurc(score: ArrayLike, loss: ArrayLike) -> Array:
     >>> print(excess_aurc([1, 2, 3], [0, 0, 1]))
     0.0
     """
-    return _excess_aurc(*_checks.same_shape(score=score, loss=loss))
+    return _excess_aurc(*checks.same_shape(score=score, loss=loss))
 
 
 def selective_risk(rejected: ArrayLike, loss: ArrayLike) -> Array:
@@ -99,7 +99,7 @@ def rejection_risk(rejected: ArrayLike, loss: ArrayLike, cost: ArrayLike) -> Arr
     0.25
     """
     rejected, loss = _decisions(rejected, loss)
-    cost = _checks.per_row("cost", _checks.finite("cost", cost), loss.shape)
+    cost = checks.per_row("cost", checks.finite("cost", cost), loss.shape)
     return _rejection_risk(rejected, loss, cost)
 
 
@@ -109,13 +109,13 @@ def deferral_curve(score: ArrayLike, loss: ArrayLike, expert_loss: ArrayLike) ->
     >>> print(deferral_curve([1.0, 2.0], [0.0, 1.0], [1.0, 0.0]).risk)
     [0.5 0.  0.5]
     """
-    return _deferral_curve(*_checks.same_shape(score=score, loss=loss, expert_loss=expert_loss))
+    return _deferral_curve(*checks.same_shape(score=score, loss=loss, expert_loss=expert_loss))
 
 
 def _decisions(rejected: ArrayLike, loss: ArrayLike) -> tuple[Array, ...]:
-    if _checks.array("rejected", rejected).dtype != bool:
-        rejected = _checks.share("rejected", rejected)
-    return _checks.same_shape(rejected=rejected, loss=loss)
+    if checks.array("rejected", rejected).dtype != bool:
+        rejected = checks.share("rejected", rejected)
+    return checks.same_shape(rejected=rejected, loss=loss)
 
 
 def _rows(*arrays: Array) -> tuple[Array, ...]:
@@ -135,7 +135,7 @@ def _counts(first: int, like: Array) -> Array:
 def _risk_coverage(score: Array, loss: Array) -> RiskCoverage:
     score, loss = _rows(score, loss)
     accepted = _counts(1, loss)
-    total = _ranking.running_total(_ranking.rank(score), loss)
+    total = ranking.running_total(ranking.rank(score), loss)
     return RiskCoverage(accepted / loss.size, total / accepted)
 
 
@@ -147,7 +147,7 @@ def _aurc(score: Array, loss: Array) -> Array:
 @jax.jit
 def _augrc(score: Array, loss: Array) -> Array:
     score, loss = _rows(score, loss)
-    total = _ranking.running_total(_ranking.rank(score), loss) / loss.size
+    total = ranking.running_total(ranking.rank(score), loss) / loss.size
     return (_sum(total[:-1]) + total[-1] / 2) / loss.size
 
 
@@ -179,7 +179,7 @@ def _rejection_risk(rejected: Array, loss: Array, cost: Array) -> Array:
 @jax.jit
 def _deferral_curve(score: Array, loss: Array, expert_loss: Array) -> DeferralCurve:
     score, loss, expert_loss = _rows(score, loss, expert_loss)
-    ranking = _ranking.rank(score)
-    kept = jnp.pad(_ranking.running_total(ranking, loss), (1, 0))[::-1]
-    handed = jnp.pad(_ranking.running_total(ranking.reversed(), expert_loss), (1, 0))
+    ranked = ranking.rank(score)
+    kept = jnp.pad(ranking.running_total(ranked, loss), (1, 0))[::-1]
+    handed = jnp.pad(ranking.running_total(ranked.reversed(), expert_loss), (1, 0))
     return DeferralCurve(_counts(0, loss) / loss.size, (kept + handed) / loss.size)

@@ -5,8 +5,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreject import _checks, divergences, scores
-from jaxreject._numerics import finite_or_zero, promote, softmax_parts
+from jaxreject import divergences, scores
+from jaxreject._core import checks
+from jaxreject._core.numerics import finite_or_zero, promote, softmax_parts
 
 __all__ = [
     "bhattacharyya",
@@ -26,7 +27,7 @@ def reject(score: ArrayLike, threshold: ArrayLike) -> Array:
     >>> print(reject([0.1, 0.5, jnp.nan], 0.5))
     [False  True  True]
     """
-    return _at_least(_checks.array("score", score), "threshold", threshold)
+    return _at_least(checks.array("score", score), "threshold", threshold)
 
 
 def chow(reference: ArrayLike, loss: ArrayLike, cost: ArrayLike) -> Array:
@@ -44,8 +45,8 @@ def density_ratio(log_ratio: ArrayLike, tau: ArrayLike) -> Array:
     >>> print(density_ratio(jnp.log(jnp.array([0.5, 1.5])), 1.0))
     [ True False]
     """
-    (log_ratio,) = promote(_checks.array("log_ratio", log_ratio))
-    tau = _checks.non_negative("tau", tau).astype(log_ratio.dtype)
+    (log_ratio,) = promote(checks.array("log_ratio", log_ratio))
+    tau = checks.non_negative("tau", tau).astype(log_ratio.dtype)
     return _at_least(-log_ratio, "tau", -jnp.log(tau))
 
 
@@ -55,7 +56,7 @@ def kl(reference: ArrayLike, logits: ArrayLike, kappa: ArrayLike) -> Array:
     >>> print(kl([0.0, 0.0], [[0.0, 0.1], [0.0, 3.0]], 0.5))
     [False  True]
     """
-    reference, logits = _checks.tables(reference=reference, logits=logits)
+    reference, logits = checks.tables(reference=reference, logits=logits)
     return _at_least(divergences.kl(reference, logits), "kappa", kappa)
 
 
@@ -76,9 +77,9 @@ def predict(logits: ArrayLike, rejected: ArrayLike) -> Array:
     >>> print(predict([[0.0, 1.0], [0.0, 1.0]], [False, True]))
     [ 1 -1]
     """
-    (logits,) = _checks.tables(logits=logits)
-    rejected = _checks.values("rejected", rejected, lambda v: (v == 0) | (v == 1), "0 or 1")
-    return _predict(logits, _checks.per_row("rejected", rejected, logits.shape[:-1]))
+    (logits,) = checks.tables(logits=logits)
+    rejected = checks.values("rejected", rejected, lambda v: (v == 0) | (v == 1), "0 or 1")
+    return _predict(logits, checks.per_row("rejected", rejected, logits.shape[:-1]))
 
 
 def soft(score: ArrayLike, threshold: ArrayLike, temperature: ArrayLike) -> Array:
@@ -89,11 +90,11 @@ def soft(score: ArrayLike, threshold: ArrayLike, temperature: ArrayLike) -> Arra
     >>> print(soft([0.5, jnp.nan, -jnp.inf], 0.5, 0.1))
     [0.5 1.  0. ]
     """
-    score = _checks.array("score", score)
+    score = checks.array("score", score)
     return _soft(
         score,
-        _checks.per_row("threshold", _checks.number("threshold", threshold), score.shape),
-        _checks.per_row("temperature", _checks.positive("temperature", temperature), score.shape),
+        checks.per_row("threshold", checks.number("threshold", threshold), score.shape),
+        checks.per_row("temperature", checks.positive("temperature", temperature), score.shape),
     )
 
 
@@ -120,7 +121,7 @@ def _soft(score: Array, threshold: Array, temperature: Array) -> Array:
 
 
 def _at_least(score: Array, name: str, threshold: ArrayLike) -> Array:
-    return _reject(score, _checks.per_row(name, _checks.number(name, threshold), score.shape))
+    return _reject(score, checks.per_row(name, checks.number(name, threshold), score.shape))
 
 
 @jax.jit

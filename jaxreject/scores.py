@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreject import _blocks, _checks, _kernel, _tilt
-from jaxreject._numerics import finite_or_zero, softmax_parts, working_dtype
+from jaxreject._core import blocks, checks, kernel, tilt
+from jaxreject._core.numerics import finite_or_zero, softmax_parts, working_dtype
 
 __all__ = [
     "bhattacharyya",
@@ -33,7 +33,7 @@ def marginal(reference: ArrayLike, loss: ArrayLike) -> Array:
     >>> print(marginal([0.0, 0.0, -jnp.inf], [0.0, 1.0, jnp.inf]))
     0.5
     """
-    return _marginal(*_checks.tables(reference=reference, loss=loss))
+    return _marginal(*checks.tables(reference=reference, loss=loss))
 
 
 def joint(reference: ArrayLike, loss: ArrayLike, lam: ArrayLike) -> Array:
@@ -45,7 +45,7 @@ def joint(reference: ArrayLike, loss: ArrayLike, lam: ArrayLike) -> Array:
     >>> print(f"{joint([0.0, 0.0], [0.0, 1.0], 1.0):.4f}")
     0.3799
     """
-    reference, loss = _checks.tables(reference=reference, loss=loss)
+    reference, loss = checks.tables(reference=reference, loss=loss)
     return _joint(reference, loss, _lam(lam, reference, loss))
 
 
@@ -59,7 +59,7 @@ def bhattacharyya(reference: ArrayLike, logits: ArrayLike, lam: ArrayLike) -> Ar
     >>> print(f"{bhattacharyya([0.0, 0.0], [0.0, -jnp.inf], 2.0):.4f}")
     0.3466
     """
-    reference, logits = _checks.tables(reference=reference, logits=logits)
+    reference, logits = checks.tables(reference=reference, logits=logits)
     return _bhattacharyya(reference, logits, _lam(lam, reference, logits))
 
 
@@ -74,7 +74,7 @@ def kl_and_bhattacharyya(
     >>> print(f"{kl:.4f} {b:.4f}")
     0.1201 0.0291
     """
-    reference, logits = _checks.tables(reference=reference, logits=logits)
+    reference, logits = checks.tables(reference=reference, logits=logits)
     return _kl_and_bhattacharyya(reference, logits, _lam(lam, reference, logits))
 
 
@@ -84,7 +84,7 @@ def expected_error(reference: ArrayLike, logits: ArrayLike) -> Array:
     >>> print(f"{expected_error([0.0, 1.0], [5.0, 0.0]):.4f}")
     0.7311
     """
-    return _expected_error(*_checks.tables(reference=reference, logits=logits))
+    return _expected_error(*checks.tables(reference=reference, logits=logits))
 
 
 def least_confidence(logits: ArrayLike) -> Array:
@@ -93,7 +93,7 @@ def least_confidence(logits: ArrayLike) -> Array:
     >>> print(f"{least_confidence([30.0, 0.0]):.2e}")
     9.36e-14
     """
-    return _least_confidence(*_checks.tables(logits=logits))
+    return _least_confidence(*checks.tables(logits=logits))
 
 
 def entropy(logits: ArrayLike) -> Array:
@@ -102,7 +102,7 @@ def entropy(logits: ArrayLike) -> Array:
     >>> print(f"{entropy([1.0, 1.0, 1.0, -jnp.inf]):.4f}")
     1.0986
     """
-    return _entropy(*_checks.tables(logits=logits))
+    return _entropy(*checks.tables(logits=logits))
 
 
 def margin(logits: ArrayLike) -> Array:
@@ -111,7 +111,7 @@ def margin(logits: ArrayLike) -> Array:
     >>> print(f"{margin(jnp.log(jnp.array([0.6, 0.3, 0.1]))):.4f}")
     0.7000
     """
-    return _margin(*_checks.tables(logits=logits))
+    return _margin(*checks.tables(logits=logits))
 
 
 def max_logit_pnorm(logits: ArrayLike, p: ArrayLike = 2.0) -> Array:
@@ -123,12 +123,12 @@ def max_logit_pnorm(logits: ArrayLike, p: ArrayLike = 2.0) -> Array:
     -0.7071
     """
     return _max_logit_pnorm(
-        *_checks.tables(logits=logits), _checks.scalar("p", _checks.positive("p", p))
+        *checks.tables(logits=logits), checks.scalar("p", checks.positive("p", p))
     )
 
 
 def _lam(lam: ArrayLike, *tables: Array) -> Array:
-    return _checks.per_row("lam", _checks.positive("lam", lam), _checks.leading_shape(*tables))
+    return checks.per_row("lam", checks.positive("lam", lam), checks.leading_shape(*tables))
 
 
 def _mean_loss(reference: Array, loss: Array, axis: int) -> Array:
@@ -140,19 +140,19 @@ def _mean_loss(reference: Array, loss: Array, axis: int) -> Array:
     return parts.or_nan(jnp.where(jnp.isfinite(mean), mean, jax.lax.stop_gradient(mean)))
 
 
-_marginal = _blocks.rowwise(_mean_loss)
+_marginal = blocks.rowwise(_mean_loss)
 
 
 @jax.jit
 def _joint(reference: Array, loss: Array, lam: Array) -> Array:
-    return _tilt.tilted_mean(reference, loss, lam.astype(working_dtype(reference, loss)))
+    return tilt.tilted_mean(reference, loss, lam.astype(working_dtype(reference, loss)))
 
 
 @jax.jit
 def _kl_and_bhattacharyya(reference: Array, logits: Array, lam: Array) -> tuple[Array, Array]:
     lam = lam.astype(working_dtype(reference, logits))
     skew = jnp.where(lam < 2, (lam - 1) / lam, 1 - 1 / lam)
-    totals = _kernel.totals(reference, logits, skew, 1 / lam)
+    totals = kernel.totals(reference, logits, skew, 1 / lam)
     return totals.kl, totals.bhattacharyya
 
 
@@ -161,26 +161,26 @@ def _bhattacharyya(reference: Array, logits: Array, lam: Array) -> Array:
     return _kl_and_bhattacharyya(reference, logits, lam)[1]
 
 
-@_blocks.rowwise
+@blocks.rowwise
 def _expected_error(reference: Array, logits: Array, axis: int) -> Array:
     parts = softmax_parts(logits, axis)
     return parts.or_nan(_mean_loss(reference, (~parts.is_top).astype(logits.dtype), axis))
 
 
-@_blocks.rowwise
+@blocks.rowwise
 def _least_confidence(logits: Array, axis: int) -> Array:
     parts = softmax_parts(logits, axis)
     return parts.or_nan(parts.tail / (1 + parts.tail))
 
 
-@_blocks.rowwise
+@blocks.rowwise
 def _entropy(logits: Array, axis: int) -> Array:
     parts = softmax_parts(logits, axis)
     surprise = -(parts.rest * finite_or_zero(parts.gaps)).sum(axis, keepdims=True)
     return parts.or_nan(jnp.log1p(parts.tail) + surprise / (1 + parts.tail))
 
 
-@_blocks.rowwise
+@blocks.rowwise
 def _margin(logits: Array, axis: int) -> Array:
     parts = softmax_parts(logits, axis)
     return parts.or_nan((parts.tail + parts.rest.max(axis, keepdims=True)) / (1 + parts.tail))

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxreject import _checks, _root
+from jaxreject._core import checks, roots
 from jaxreject.ideal import _divergence, _objective, _problem
 from jaxreject.ideal._divergence import KL, Divergence
 from jaxreject.ideal._problem import Problem, Solution
@@ -35,7 +35,7 @@ def bisect(
         *_objective.cells(log_p, loss),
         _objective.check_lam(lam),
         _divergence.check(divergence),
-        None if tol is None else _checks.scalar("tol", _checks.non_negative("tol", tol)),
+        None if tol is None else checks.scalar("tol", checks.non_negative("tol", tol)),
     )
 
 
@@ -57,11 +57,11 @@ def _bisect(
             return jnp.where(jnp.isfinite(gradient), gradient >= level, u > 0)
 
         return jnp.where(
-            levels_off & (floor >= level), -jnp.inf, _root.bracket(reached, low, high)[1]
+            levels_off & (floor >= level), -jnp.inf, roots.bracket(reached, low, high)[1]
         )
 
     widest = jnp.asarray(jnp.inf, dtype)
-    levels = _root.bracket(lambda x: fixed.log_mass(cells_at(x)) >= 0, -widest, widest)
+    levels = roots.bracket(lambda x: fixed.log_mass(cells_at(x)) >= 0, -widest, widest)
     u = _mix(fixed, *lax.map(cells_at, jnp.stack(levels)))
     q = jnp.exp(fixed.log_p + u)
     error = _problem.residual(fixed, u, q, fixed.gradient(u)) + jnp.abs(q.sum() - 1)

@@ -12,8 +12,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreject import _blocks, _checks, _root, _tilt, scores
-from jaxreject._numerics import (
+from jaxreject import scores
+from jaxreject._core import blocks, checks, roots, tilt
+from jaxreject._core.numerics import (
     expm1_over,
     finite_or_zero,
     log1p_over,
@@ -133,15 +134,15 @@ def _rows(
     normalizer: ArrayLike | None,
     joint: bool,
 ) -> tuple[Array, Array]:
-    reference, loss = _checks.tables(reference=reference, loss=loss)
-    rows = _checks.leading_shape(reference, loss)
+    reference, loss = checks.tables(reference=reference, loss=loss)
+    rows = checks.leading_shape(reference, loss)
     if normalizer is not None:
-        normalizer = _checks.scalar("normalizer", _checks.finite("normalizer", normalizer))
+        normalizer = checks.scalar("normalizer", checks.finite("normalizer", normalizer))
     elif 0 in rows:
         raise ValueError("reference has no rows to fit the normaliser on")
     if log_weights is not None:
-        log_weights = _checks.log_masses("log_weights", log_weights)
-        _checks.per_row("log_weights", log_weights, rows)
+        log_weights = checks.log_masses("log_weights", log_weights)
+        checks.per_row("log_weights", log_weights, rows)
     lam = _objective.check_lam(lam)
     return _row_ratios(reference, loss, lam, log_weights, _alpha(divergence), normalizer, joint)
 
@@ -181,7 +182,7 @@ def _fit(log_p: Array, loss: Array, lam: Array, alpha: Array | None) -> _Anchor:
     log_p = jnp.where(jnp.isnan(loss), -jnp.inf, log_p).ravel()
     loss = jnp.where(log_p == -jnp.inf, jnp.inf, loss.ravel())
     if alpha is None:
-        return _Anchor(_tilt.tilted_mean(log_p, loss, lam), jnp.zeros_like(lam))
+        return _Anchor(tilt.tilted_mean(log_p, loss, lam), jnp.zeros_like(lam))
     cell = loss.argmin()
     log_p, least = log_p - logsumexp(log_p), jnp.where(jnp.arange(loss.size) == cell, loss, 0).sum()
     top = logsumexp(jnp.where(loss == least, log_p, -jnp.inf))
@@ -189,7 +190,7 @@ def _fit(log_p: Array, loss: Array, lam: Array, alpha: Array | None) -> _Anchor:
     def log_mass(v: Array) -> Array:
         return logsumexp(log_p + _curve(_Anchor(least, v, cell), loss, lam, alpha))
 
-    return _Anchor(least, _root.increasing_root(log_mass, -jnp.ones_like(top), 1 - top), cell)
+    return _Anchor(least, roots.increasing_root(log_mass, -jnp.ones_like(top), 1 - top), cell)
 
 
 @jax.jit
@@ -211,7 +212,7 @@ def _row_ratios(
     joint: bool,
 ) -> tuple[Array, Array]:
     """Each row's log-ratio, and b."""
-    reference, loss, lam = _blocks.align((reference, loss), (lam,))
+    reference, loss, lam = blocks.align((reference, loss), (lam,))
     score = scores.joint(reference, loss, lam) if joint else scores.marginal(reference, loss)
     log_p = jnp.zeros_like(score)
     if log_weights is not None:

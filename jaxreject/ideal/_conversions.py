@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreject import _checks
-from jaxreject._numerics import promote
+from jaxreject._core import checks
+from jaxreject._core.numerics import promote
 
 
 def tau_from_cost(cost: ArrayLike, lam: ArrayLike, normalizer: ArrayLike) -> Array:
@@ -20,7 +20,7 @@ def tau_from_cost(cost: ArrayLike, lam: ArrayLike, normalizer: ArrayLike) -> Arr
     >>> print(f"{tau_from_cost(1.0, 1.0, 0.0):.4f}")
     0.3679
     """
-    cost, lam, b = _aligned(_checks.number("cost", cost), lam, normalizer)
+    cost, lam, b = _aligned(checks.number("cost", cost), lam, normalizer)
     return jnp.exp((b - cost) / lam)
 
 
@@ -30,7 +30,7 @@ def cost_from_tau(tau: ArrayLike, lam: ArrayLike, normalizer: ArrayLike) -> Arra
     >>> print(cost_from_tau(1.0, 2.0, 0.5))
     0.5
     """
-    tau, lam, b = _aligned(_checks.non_negative("tau", tau), lam, normalizer)
+    tau, lam, b = _aligned(checks.non_negative("tau", tau), lam, normalizer)
     return b - lam * jnp.log(tau)
 
 
@@ -55,7 +55,7 @@ def tau_from_kappa(
     >>> print(tau_from_kappa(0.25, 2.0, 0.5, joint=True))
     1.0
     """
-    kappa, lam, b = _aligned(_checks.number("kappa", kappa), lam, normalizer)
+    kappa, lam, b = _aligned(checks.number("kappa", kappa), lam, normalizer)
     return jnp.exp(b / lam - kappa if joint else (b - kappa) / lam)
 
 
@@ -68,11 +68,11 @@ def matched_tau(
     0.7788
     """
     tau, lam, b, joint_b = _aligned(
-        _checks.non_negative("tau", tau), lam, marginal_normalizer, joint_normalizer
+        checks.non_negative("tau", tau), lam, marginal_normalizer, joint_normalizer
     )
     return tau * jnp.exp((joint_b - b) / lam)
 
 
 def _aligned(threshold: Array, lam: ArrayLike, *normalizers: ArrayLike) -> list[Array]:
-    others = (_checks.finite("normalizer", b) for b in normalizers)
-    return jnp.broadcast_arrays(*promote(threshold, _checks.positive("lam", lam), *others))
+    others = (checks.finite("normalizer", b) for b in normalizers)
+    return jnp.broadcast_arrays(*promote(threshold, checks.positive("lam", lam), *others))

@@ -9,7 +9,7 @@ import optax
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxreject import _checks
+from jaxreject._core import checks
 from jaxreject.ideal import _divergence, _objective, _problem
 from jaxreject.ideal._divergence import KL, Divergence
 from jaxreject.ideal._problem import Solution
@@ -73,9 +73,9 @@ def descend(
         loss,
         _objective.check_lam(lam),
         _divergence.check(divergence),
-        None if init is None else _checks.same_shape(init=init, log_p=log_p)[0],
-        _checks.scalar("max_steps", _checks.non_negative("max_steps", max_steps)),
-        None if tol is None else _checks.scalar("tol", _checks.non_negative("tol", tol)),
+        None if init is None else checks.same_shape(init=init, log_p=log_p)[0],
+        checks.scalar("max_steps", checks.non_negative("max_steps", max_steps)),
+        None if tol is None else checks.scalar("tol", checks.non_negative("tol", tol)),
         optimizer,
     )
 

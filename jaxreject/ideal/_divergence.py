@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreject import _checks
-from jaxreject._numerics import expm1_over, slope
+from jaxreject._core import checks
+from jaxreject._core.numerics import expm1_over, slope
 
 
 @jax.tree_util.register_dataclass
@@ -35,7 +35,7 @@ def alpha_divergence(alpha: ArrayLike) -> Divergence:
     >>> print(alpha_divergence(2.0).alpha)
     2.0
     """
-    return Divergence(alpha=_checks.scalar("alpha", _checks.finite("alpha", alpha)) * 1.0)
+    return Divergence(alpha=checks.scalar("alpha", checks.finite("alpha", alpha)) * 1.0)
 
 
 def f_divergence(generator: Callable[[Array], Array]) -> Divergence:

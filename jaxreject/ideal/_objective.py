@@ -6,8 +6,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreject import _checks, divergences
-from jaxreject._numerics import expm1_over, finite_or_zero, logsumexp, promote
+from jaxreject import divergences
+from jaxreject._core import checks
+from jaxreject._core.numerics import expm1_over, finite_or_zero, logsumexp, promote
 from jaxreject.ideal import _divergence
 from jaxreject.ideal._divergence import KL, Divergence
 
@@ -28,18 +29,18 @@ def objective(
     >>> print(objective([0.0, 0.0], [0.0, 0.0], [0.0, 1.0], 2.0))
     0.5
     """
-    log_q, _ = _checks.same_shape(log_q=log_q, log_p=log_p)
+    log_q, _ = checks.same_shape(log_q=log_q, log_p=log_p)
     return evaluate(log_q, *cells(log_p, loss), check_lam(lam), _divergence.check(divergence))
 
 
 def check_lam(lam: ArrayLike) -> Array:
-    return _checks.scalar("lam", _checks.positive("lam", lam))
+    return checks.scalar("lam", checks.positive("lam", lam))
 
 
 def cells(log_p: ArrayLike, loss: ArrayLike) -> tuple[Array, Array]:
     """log_p and loss, checked."""
-    _, loss = _checks.same_shape(log_p=log_p, loss=loss)
-    return _checks.log_masses("log_p", log_p), loss
+    _, loss = checks.same_shape(log_p=log_p, loss=loss)
+    return checks.log_masses("log_p", log_p), loss
 
 
 @jax.jit

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxreject._numerics import finite_or_zero, logsumexp, promote, slope
+from jaxreject._core.numerics import finite_or_zero, logsumexp, promote, slope
 from jaxreject.ideal import _objective
 from jaxreject.ideal._divergence import Divergence, penalty_gradient
 

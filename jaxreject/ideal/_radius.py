@@ -5,8 +5,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreject import _checks, _root, _tilt
-from jaxreject._numerics import excess, finite_or_zero, logsumexp, promote
+from jaxreject._core import checks, roots, tilt
+from jaxreject._core.numerics import excess, finite_or_zero, logsumexp, promote
 from jaxreject.ideal import _objective
 
 
@@ -18,9 +18,9 @@ def lam_for_radius(log_p: ArrayLike, loss: ArrayLike, radius: ArrayLike) -> Arra
     >>> print(f"{lam_for_radius([0.0, 0.0], [0.0, 1.0], 0.1109):.2f}")
     1.00
     """
-    radius = _checks.scalar("radius", _checks.positive("radius", radius))
+    radius = checks.scalar("radius", checks.positive("radius", radius))
     lam, least, most = _solve(*_objective.cells(log_p, loss), radius)
-    if _checks.is_readable(lam) and jnp.isnan(lam):
+    if checks.is_readable(lam) and jnp.isnan(lam):
         raise ValueError(
             f"radius must lie between {abs(least):.6g} and {abs(most):.6g} here, not {radius}"
         )
@@ -36,12 +36,12 @@ def _solve(log_p: Array, loss: Array, radius: Array) -> tuple[Array, Array, Arra
 
     def slack(lam: Array) -> Array:
         scaled = jnp.where(live, finite_or_zero(gap) / lam, jnp.inf)
-        u = _tilt.tilted_mean(log_p, scaled, jnp.ones_like(lam)) - scaled
+        u = tilt.tilted_mean(log_p, scaled, jnp.ones_like(lam)) - scaled
         return radius - excess(jnp.exp(log_p + u), jnp.exp(log_p), -u).sum()
 
     least, most = (-logsumexp(jnp.where(x, log_p, -jnp.inf)) for x in (live, live & (gap == 0)))
     least = jnp.where((live | (log_p == -jnp.inf)).all(), 0, least)
     info = jnp.finfo(loss.dtype)
-    lam = _root.increasing_root(slack, jnp.asarray(info.tiny), jnp.asarray(info.max))
+    lam = roots.increasing_root(slack, jnp.asarray(info.tiny), jnp.asarray(info.max))
     valid = (least < radius) & (radius < most) & ~jnp.isnan(jnp.where(live, gap, 0)).any()
     return jnp.where(valid, lam, jnp.nan), least, most

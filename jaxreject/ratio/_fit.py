@@ -10,7 +10,7 @@ import optax
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxreject import _checks
+from jaxreject._core import checks
 from jaxreject.ratio import _models, _samples
 from jaxreject.ratio._linear import check_ridge
 from jaxreject.ratio._losses import LOGISTIC, ProperLoss
@@ -93,14 +93,14 @@ def fit(
     if not 0 <= validation < 1 or (validation and min(len(p), len(q)) < 2):
         raise ValueError("validation must be a share in [0, 1), of at least two rows a sample")
     if batch_size is not None:
-        _checks.count("batch_size", batch_size)
+        checks.count("batch_size", batch_size)
     init_key, key = jax.random.split(key)
     apply, params, state = _models.start(model, init_key, p)
     samples = (
         (p, _samples.weights("numerator_weights", numerator_weights, p)),
         (q, _samples.weights("denominator_weights", denominator_weights, q)),
     )
-    limits = _checks.count("patience", patience), _checks.count("max_steps", max_steps)
+    limits = checks.count("patience", patience), checks.count("max_steps", max_steps)
     plan = _Plan(apply, loss, optimizer, linear, batch_size, validation)
     params, steps, converged = _train(
         plan, params, state, samples, key, check_ridge(ridge), *limits

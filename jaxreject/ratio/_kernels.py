@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxreject import _checks
-from jaxreject._numerics import logsumexp
+from jaxreject._core import checks
+from jaxreject._core.numerics import logsumexp
 from jaxreject.ratio import _samples
 from jaxreject.ratio._linear import check_ridge, matmul, solve_symmetric
 
@@ -88,13 +88,13 @@ def kliep(
 def _prepare(
     numerator: ArrayLike, denominator: ArrayLike, sigma: ArrayLike | None, centers: int, tune: bool
 ) -> tuple[_samples.Scaler, Array, Array, Array | None]:
-    _checks.count("centers", centers)
+    checks.count("centers", centers)
     scaler, p, q = _samples.prepare(numerator, denominator, rescale=sigma is None)
     if (tune or sigma is None) and min(len(p), len(q), centers) < 2:
         raise ValueError("cross-validation needs two rows a sample and two centers; give settings")
     if sigma is None:
         return scaler, p, q, None
-    return scaler, p, q, _checks.scalar("sigma", _checks.positive("sigma", sigma)).astype(p.dtype)
+    return scaler, p, q, checks.scalar("sigma", checks.positive("sigma", sigma)).astype(p.dtype)
 
 
 def _squared_distance(x: Array, centers: Array) -> Array:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreject import _checks
+from jaxreject._core import checks
 from jaxreject.ratio import _samples
 
 
@@ -39,7 +39,7 @@ def linear_lsif(
 
 
 def check_ridge(ridge: ArrayLike) -> Array:
-    return _checks.scalar("ridge", _checks.finite_non_negative("ridge", ridge))
+    return checks.scalar("ridge", checks.finite_non_negative("ridge", ridge))
 
 
 def matmul(a: Array, b: Array) -> Array:

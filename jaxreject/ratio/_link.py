@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreject import _checks
-from jaxreject._numerics import finite_or_zero, promote, slope
+from jaxreject._core import checks
+from jaxreject._core.numerics import finite_or_zero, promote, slope
 from jaxreject.ratio._losses import ProperLoss
 
 
@@ -19,7 +19,7 @@ def from_probability(eta: ArrayLike, prior: ArrayLike = 0.5) -> Array:
     >>> print(from_probability(0.75))
     3.0
     """
-    eta, prior = _with_prior(prior, _checks.share("eta", eta))
+    eta, prior = _with_prior(prior, checks.share("eta", eta))
     return (1 - prior) * eta / (prior * (1 - eta))
 
 
@@ -29,7 +29,7 @@ def to_probability(r: ArrayLike, prior: ArrayLike = 0.5) -> Array:
     >>> print(to_probability(3.0))
     0.75
     """
-    r, prior = _with_prior(prior, _checks.non_negative("r", r))
+    r, prior = _with_prior(prior, checks.non_negative("r", r))
     positive = prior * jnp.where(r == jnp.inf, 0, r)
     return jnp.where(r == jnp.inf, 1, positive / (positive + (1 - prior)))
 
@@ -40,7 +40,7 @@ def bregman(f: Callable[[Array], Array], x: ArrayLike, y: ArrayLike) -> Array:
     >>> print(bregman(jnp.square, 3.0, 1.0))
     4.0
     """
-    x, y = jnp.broadcast_arrays(*promote(_checks.array("x", x), _checks.array("y", y)))
+    x, y = jnp.broadcast_arrays(*promote(checks.array("x", x), checks.array("y", y)))
     return f(x) - f(y) - slope(f, y) * (x - y)
 
 
@@ -54,7 +54,7 @@ def regret(loss: ProperLoss, eta: ArrayLike, estimate: ArrayLike) -> Array:
     >>> print(f"{regret(SQUARE, 0.5, 0.75):.2f}")
     0.25
     """
-    checked = _checks.share("eta", eta), _checks.share("estimate", estimate)
+    checked = checks.share("eta", eta), checks.share("estimate", estimate)
     eta, estimate = jnp.broadcast_arrays(*promote(*checked))
     return _excess(loss, eta, 1 - eta, loss.link(eta), loss.link(estimate))
 
@@ -72,7 +72,7 @@ def ratio_regret(
     0.025
     """
     r, estimate, prior = _with_prior(
-        prior, _checks.non_negative("r", r), _checks.non_negative("estimate", estimate)
+        prior, checks.non_negative("r", r), checks.non_negative("estimate", estimate)
     )
     best, given = (loss.score(jnp.log(prior / (1 - prior) * x)) for x in (r, estimate))
     return _excess(loss, prior * r, 1 - prior, best, given)
@@ -80,7 +80,7 @@ def ratio_regret(
 
 def _with_prior(prior: ArrayLike, *arrays: Array) -> list[Array]:
     arrays = promote(*arrays)
-    return jnp.broadcast_arrays(*arrays, _checks.open_share("prior", prior).astype(arrays[0].dtype))
+    return jnp.broadcast_arrays(*arrays, checks.open_share("prior", prior).astype(arrays[0].dtype))
 
 
 def _excess(

@@ -10,8 +10,8 @@ from jax import Array
 from jax.scipy.special import logit
 from jax.typing import ArrayLike
 
-from jaxreject import _checks
-from jaxreject._numerics import promote
+from jaxreject._core import checks
+from jaxreject._core.numerics import promote
 
 Elementwise = Callable[[ArrayLike], Array]
 
@@ -39,7 +39,7 @@ class ProperLoss:
 
     def link(self, eta: ArrayLike) -> Array:
         """The score that minimises the risk when the positive class has probability eta."""
-        return self.score(logit(*promote(_checks.share("eta", eta))))
+        return self.score(logit(*promote(checks.share("eta", eta))))
 
     def inverse_link(self, v: ArrayLike) -> Array:
         """The probability that the score v stands for; scores out of range give 0 or 1."""
@@ -49,7 +49,7 @@ class ProperLoss:
 def build(name: str, **functions: Callable[[Array], Array]) -> ProperLoss:
     def accept_any_array(fn: Callable[[Array], Array]) -> Elementwise:
         compiled = jax.jit(lambda x: fn(*promote(x)))
-        return lambda x: compiled(_checks.array("the argument", x))
+        return lambda x: compiled(checks.array("the argument", x))
 
     return ProperLoss(name, **{key: accept_any_array(fn) for key, fn in functions.items()})
 
@@ -110,7 +110,7 @@ def power(alpha: float) -> ProperLoss:
     >>> print(power(2.0).ratio_weight(3.0))
     3.0
     """
-    return _power(_setting("alpha", alpha, _checks.finite))
+    return _power(_setting("alpha", alpha, checks.finite))
 
 
 def p_classification(p: float) -> ProperLoss:
@@ -119,13 +119,13 @@ def p_classification(p: float) -> ProperLoss:
     >>> print(p_classification(4.0).negative(0.0))
     0.25
     """
-    return _p_classification(_setting("p", p, _checks.positive))
+    return _p_classification(_setting("p", p, checks.positive))
 
 
 def _setting(name: str, x: float, check: Callable[[str, float], Array]) -> float:
-    if _checks.is_traced(x):
+    if checks.is_traced(x):
         raise ValueError(f"{name} is compiled into the loss; give a Python number")
-    _checks.scalar(name, check(name, x))
+    checks.scalar(name, check(name, x))
     return float(x)
 
 

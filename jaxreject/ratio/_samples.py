@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreject import _checks
-from jaxreject._numerics import promote, working_dtype
+from jaxreject._core import checks
+from jaxreject._core.numerics import promote, working_dtype
 
 
 class Scaler(NamedTuple):
@@ -26,7 +26,7 @@ class Scaler(NamedTuple):
             x = x[..., None]
         if x.ndim == 0 or x.shape[-1] != width:
             raise ValueError(f"x has shape {x.shape}, but the fit had {width} features a row")
-        return _scale(_less(x, self.origin), self.mean, self.factor)
+        return _scale(_centred(x, self.origin), self.mean, self.factor)
 
 
 def prepare(
@@ -42,7 +42,7 @@ def prepare(
     origin = jnp.asarray(
         p.astype(np.float64 if isinstance(p, np.ndarray) else dtype).mean(0), dtype
     )
-    p, q = _less(p, origin), _less(q, origin)
+    p, q = _centred(p, origin), _centred(q, origin)
     mean, factor = _moments(p, q)
     factor = factor if rescale else jnp.ones_like(factor)
     return Scaler(origin, mean, factor), _scale(p, mean, factor), _scale(q, mean, factor)
@@ -52,10 +52,10 @@ def weights(name: str, given: ArrayLike | None, sample: Array) -> Array:
     """Weights of mean 1, so that neither their scale nor a sample's size enters the ratio."""
     if given is None:
         return jnp.ones(len(sample), sample.dtype)
-    w = _checks.finite_non_negative(name, given)
+    w = checks.finite_non_negative(name, given)
     if w.shape != sample.shape[:1]:
         raise ValueError(f"{name} has shape {w.shape}; give one for each of {len(sample)} rows")
-    if _checks.is_readable(given) and not np.any(given):
+    if checks.is_readable(given) and not np.any(given):
         raise ValueError(f"{name} are all zero")
     w = w.astype(sample.dtype) / w.max().astype(sample.dtype)
     return w / w.mean()
@@ -63,20 +63,20 @@ def weights(name: str, given: ArrayLike | None, sample: Array) -> Array:
 
 def _keep_wide(name: str, x: Any) -> Any:
     wide = isinstance(x, np.ndarray) and x.dtype in (np.float64, np.int64)
-    return x if wide else _checks.array(name, x)
+    return x if wide else checks.array(name, x)
 
 
 def _sample(name: str, x: ArrayLike) -> Any:
-    if _checks.is_readable(x):
-        _checks.finite(name, x)
+    if checks.is_readable(x):
+        checks.finite(name, x)
     sample = _keep_wide(name, x)
     if sample.ndim not in (1, 2) or sample.size == 0:
         raise ValueError(f"{name} must be a non-empty [rows, features], not shape {sample.shape}")
     return sample.reshape(len(sample), -1)
 
 
-def _less(x: Any, origin: Array) -> Array:
-    if isinstance(x, np.ndarray) and _checks.is_readable(origin):
+def _centred(x: Any, origin: Array) -> Array:
+    if isinstance(x, np.ndarray) and checks.is_readable(origin):
         return jnp.asarray(x - np.asarray(origin, np.float64), origin.dtype)
     return jnp.subtract(*jnp.broadcast_arrays(*promote(x, origin)))
 

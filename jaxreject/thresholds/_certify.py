@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreject import _checks
-from jaxreject._numerics import working_dtype
+from jaxreject._core import checks
+from jaxreject._core.numerics import working_dtype
 
 
 class Certificate(NamedTuple):
@@ -46,10 +46,10 @@ def certify(
     >>> print(found.feasible, found.coverage)
     True 0.932
     """
-    if not all(map(_checks.is_readable, (score, loss, risk, delta))):
+    if not all(map(checks.is_readable, (score, loss, risk, delta))):
         raise ValueError("certify runs on the host: call it outside jit, vmap and grad")
     risk, delta = _open_share("risk", risk), _open_share("delta", delta)
-    dtype = working_dtype(_checks.same_shape(score=score, loss=_checks.share("loss", loss))[0])
+    dtype = working_dtype(checks.same_shape(score=score, loss=checks.share("loss", loss))[0])
     score, loss = (np.asarray(x, np.float64).ravel() for x in (score, loss))
     rows = _sort(score, loss, dtype, key)
     accepted, level = _search(rows, risk, delta)
@@ -85,7 +85,7 @@ class _Rows(NamedTuple):
 
 
 def _open_share(name: str, x: float) -> float:
-    _checks.scalar(name, _checks.open_share(name, x))
+    checks.scalar(name, checks.open_share(name, x))
     return float(x)
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxreject import _checks, _ranking, _root
-from jaxreject._numerics import finite_or_zero, promote
+from jaxreject._core import checks, ranking, roots
+from jaxreject._core.numerics import finite_or_zero, promote
 
 
 def for_coverage(score: ArrayLike, coverage: ArrayLike) -> Array:
@@ -22,10 +22,10 @@ def for_coverage(score: ArrayLike, coverage: ArrayLike) -> Array:
     >>> print((score < for_coverage(score, 0.07)).sum())
     7
     """
-    (score,) = _checks.same_shape(score=score)
-    checked = _checks.scalar("coverage", _checks.share("coverage", coverage))
+    (score,) = checks.same_shape(score=score)
+    checked = checks.scalar("coverage", checks.share("coverage", coverage))
     return _least_accepting(
-        score, _rows_for(checked if _checks.is_traced(coverage) else coverage, score.size)
+        score, _rows_for(checked if checks.is_traced(coverage) else coverage, score.size)
     )
 
 
@@ -37,10 +37,10 @@ def for_cost(score: ArrayLike, loss: ArrayLike, cost: ArrayLike) -> Array:
     >>> print(f"{for_cost([1.0, 2.0, 3.0], [0.0, 0.0, 1.0], 0.5):.3f}")
     2.000
     """
-    score, loss = _checks.same_shape(score=score, loss=loss)
-    cost = _checks.per_row("cost", _checks.finite("cost", cost), score.shape)
+    score, loss = checks.same_shape(score=score, loss=loss)
+    cost = checks.per_row("cost", checks.finite("cost", cost), score.shape)
     threshold = _cheapest(score, loss, cost)
-    if _checks.is_readable(threshold) and jnp.isnan(threshold):
+    if checks.is_readable(threshold) and jnp.isnan(threshold):
         raise ValueError("loss is NaN in a row that could be accepted; drop the row, or mend it")
     return threshold
 
@@ -49,16 +49,16 @@ def for_cost(score: ArrayLike, loss: ArrayLike, cost: ArrayLike) -> Array:
 def _cheapest(score: Array, loss: Array, cost: Array) -> Array:
     cost = jnp.broadcast_to(cost, score.shape).ravel()
     score, loss = (x.ravel() for x in promote(score, loss))
-    ranking = _ranking.rank(score)
+    ranked = ranking.rank(score)
     extra = jnp.where(score < jnp.inf, loss - cost.astype(loss.dtype), jnp.inf)
-    change = jnp.pad(_ranking.cumulative(ranking, extra)[ranking.stop - 1], (1, 0))
+    change = jnp.pad(ranking.cumulative(ranked, extra)[ranked.stop - 1], (1, 0))
     # Every row of a tie holds the tie's total, and accepting its first row accepts them all.
     return _least_accepting(score, jnp.where(jnp.isnan(extra).any(), -1, change.argmin()))
 
 
 def _rows_for(coverage: ArrayLike, rows: int) -> ArrayLike:
     """ceil(coverage * rows), forgiving the rounding in coverage; -1 for NaN."""
-    xp = jnp if _checks.is_traced(coverage) else np
+    xp = jnp if checks.is_traced(coverage) else np
     coverage = xp.asarray(coverage) * 1.0
     slack = 2 * float(jnp.finfo(coverage.dtype).eps)
     exact = coverage.astype(np.float64 if xp is np else promote(coverage)[0].dtype) * rows
@@ -74,7 +74,7 @@ def _least_accepting(score: Array, count: Array) -> Array:
     (score,) = promote(score)
     fixed, top = lax.stop_gradient(score), jnp.asarray(math.inf, score.dtype)
     count = count.astype(np.int32)
-    _, threshold = _root.bracket(lambda t: (fixed < t).sum(dtype=np.int32) >= count, -top, top)
+    _, threshold = roots.bracket(lambda t: (fixed < t).sum(dtype=np.int32) >= count, -top, top)
     # The threshold moves with the last accepted score.
     last = finite_or_zero(jnp.where(fixed < threshold, score, -top).max())
     threshold += last - lax.stop_gradient(last)

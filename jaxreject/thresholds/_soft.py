@@ -5,8 +5,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxreject import _checks, _root
-from jaxreject._numerics import finite_or_zero, promote
+from jaxreject._core import checks, roots
+from jaxreject._core.numerics import finite_or_zero, promote
 
 
 def soft_for_coverage(score: ArrayLike, coverage: ArrayLike, temperature: ArrayLike) -> Array:
@@ -19,9 +19,9 @@ def soft_for_coverage(score: ArrayLike, coverage: ArrayLike, temperature: ArrayL
     1.500
     """
     return _solve(
-        *_checks.same_shape(score=score),
-        _checks.scalar("coverage", _checks.share("coverage", coverage)),
-        _checks.scalar("temperature", _checks.positive("temperature", temperature)),
+        *checks.same_shape(score=score),
+        checks.scalar("coverage", checks.share("coverage", coverage)),
+        checks.scalar("temperature", checks.positive("temperature", temperature)),
     )
 
 
@@ -45,7 +45,7 @@ def _solve(score: Array, coverage: Array, temperature: Array) -> Array:
 
     top = jnp.asarray(jnp.finfo(dtype).max)
     none, every = wanted <= 0, wanted >= finite.sum(dtype=dtype)
-    _, root = _root.bracket(lambda t: lax.stop_gradient(surplus(t)) >= 0, -top, top)
-    root = _root.implicit(surplus, jnp.where(none | every, 0, root))
+    _, root = roots.bracket(lambda t: lax.stop_gradient(surplus(t)) >= 0, -top, top)
+    root = roots.implicit(surplus, jnp.where(none | every, 0, root))
     root = jnp.where(none, -jnp.inf, jnp.where(every, jnp.inf, root))
     return jnp.where(jnp.isnan(wanted + temperature), jnp.nan, root)

@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxreject import _checks, ideal
+from jaxreject import ideal
+from jaxreject._core import checks
 from jaxreject.verify._domains import Domain
 
 
@@ -42,7 +43,7 @@ class Case(NamedTuple):
 
 def from_domain(domain: Domain, lam: float) -> Case:
     log_weights, reference, logits = (np.asarray(x, np.float64) for x in domain[:3])
-    _checks.positive("lams", lam)
+    checks.positive("lams", lam)
     if reference.ndim != 2 or (logits.shape, log_weights.shape) != (
         reference.shape,
         reference.shape[:1],

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxreject import ratio
-from jaxreject._numerics import slope
+from jaxreject._core.numerics import slope
 from jaxreject.verify._case import gap
 
 # Two densities on one grid, and a wrong estimate of their ratio.

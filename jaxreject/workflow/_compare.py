@@ -7,7 +7,8 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from jaxreject import _checks, metrics
+from jaxreject import metrics
+from jaxreject._core import checks
 from jaxreject.workflow import _bootstrap, _diagnostics, _learned, _scoring
 from jaxreject.workflow._inputs import dataset
 from jaxreject.workflow._inputs.options import ReadOptions
@@ -43,7 +44,7 @@ def compare(
     0.1111
     """
     _scoring.check_lam(lam)
-    _checks.count("resamples", resamples)
+    checks.count("resamples", resamples)
     data = dataset.load(model, labels, reference, options, dataset.Expected())
     truth, names = data.true_labels(), _scoring.available(data)
     learn = learn and data.reference is not None

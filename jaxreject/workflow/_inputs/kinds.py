@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxreject._probabilities import logits_from_probs
+from jaxreject._core.probabilities import logits_from_probs
 from jaxreject.workflow._inputs.source import Source, chunks
 from jaxreject.workflow._progress import track
 

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxreject import _sharding
-from jaxreject._numerics import to_ordinal
+from jaxreject._core import sharding
+from jaxreject._core.numerics import to_ordinal
 
 _HOST_ROWS = 2**14  # below this, XLA's sort is quick enough
 
@@ -26,10 +26,10 @@ class Ranking(NamedTuple):
 
 
 def rank(score: Array) -> Ranking:
-    score = lax.stop_gradient(_sharding.replicated(score))
+    score = lax.stop_gradient(sharding.replicated(score))
     key = to_ordinal(jnp.where(score == 0, 0, score))
     key = jnp.where(jnp.isnan(score), np.iinfo(key.dtype).max, key)
-    if key.size < _HOST_ROWS or not _sharding.is_local(key):
+    if key.size < _HOST_ROWS or not sharding.is_local(key):
         return _rank_on_device(key)
     return lax.platform_dependent(key, cpu=_rank_by_callback, default=_rank_on_device)
 
@@ -82,7 +82,7 @@ def _take(x: Array, index: Array) -> Array:
 
 
 def cumulative(ranking: Ranking, values: Array) -> Array:
-    return jnp.cumsum(_take(_sharding.replicated(values), ranking.order))
+    return jnp.cumsum(_take(sharding.replicated(values), ranking.order))
 
 
 def running_total(ranking: Ranking, loss: Array) -> Array:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreject._numerics import from_ordinal, to_ordinal
+from jaxreject._core.numerics import from_ordinal, to_ordinal
 
 
 def bracket(reached: Callable[[Array], Array], low: Array, high: Array) -> tuple[Array, Array]:

@@ -6,8 +6,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreject import _checks
-from jaxreject._numerics import promote, working_dtype
+from jaxreject._core import checks
+from jaxreject._core.numerics import promote, working_dtype
 
 
 def logits_from_probs(probs: ArrayLike) -> Array:
@@ -19,7 +19,7 @@ def logits_from_probs(probs: ArrayLike) -> Array:
     >>> print(logits_from_probs([1.0, 0.0]))
     [  0. -inf]
     """
-    checked = _checks.values("probs", probs, lambda v: ~(v < 0), "at least 0 (are these logits?)")
+    checked = checks.values("probs", probs, lambda v: ~(v < 0), "at least 0 (are these logits?)")
     if isinstance(probs, np.ndarray):
         with np.errstate(divide="ignore"):
             return jnp.asarray(np.log(probs.astype(np.float64)), working_dtype(checked))

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxreject import _sharding
-from jaxreject._numerics import working_dtype
+from jaxreject._core import sharding
+from jaxreject._core.numerics import working_dtype
 
 BLOCK = 2**19  # elements
 # With fewer classes than SHORT, a block is turned into tiles of [classes, TILE rows]: vector
@@ -29,7 +29,7 @@ def map_rows(fn: Callable[..., Any], tables: Sequence[Array], settings: Sequence
     lead = np.broadcast_shapes(*(x.shape[:-1] for x in tables))
     rows, classes = math.prod(lead), tables[0].shape[-1]
     # A loop over a sharded axis would gather the whole input onto every device.
-    if rows * classes <= BLOCK // 16 or not _sharding.is_local(*tables):
+    if rows * classes <= BLOCK // 16 or not sharding.is_local(*tables):
         return whole_rows(fn, tables, settings)
 
     def blocked() -> Any:

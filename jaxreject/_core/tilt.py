@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreject import _blocks
-from jaxreject._numerics import excess, finite_or_zero, growth, logsumexp, softmax_parts
+from jaxreject._core import blocks
+from jaxreject._core.numerics import excess, finite_or_zero, growth, logsumexp, softmax_parts
 
 
 def _tilted_mean(logits: Array, loss: Array, lam: Array, *, axis: int) -> Array:
@@ -26,7 +26,7 @@ def _tilted_mean(logits: Array, loss: Array, lam: Array, *, axis: int) -> Array:
 
 @jax.custom_jvp
 def tilted_mean(logits: Array, loss: Array, lam: Array) -> Array:
-    return _blocks.map_rows(_tilted_mean, (logits, loss), (lam,))
+    return blocks.map_rows(_tilted_mean, (logits, loss), (lam,))
 
 
 @tilted_mean.defjvp
@@ -34,8 +34,8 @@ def _tilted_mean_jvp(
     primals: tuple[Array, ...], tangents: tuple[Array, ...]
 ) -> tuple[Array, Array]:
     result = tilted_mean(*primals)
-    logits, loss, lam = _blocks.align(primals[:2], primals[2:])
-    dlogits, dloss, dlam = _blocks.align(tangents[:2], tangents[2:])
+    logits, loss, lam = blocks.align(primals[:2], primals[2:])
+    dlogits, dloss, dlam = blocks.align(tangents[:2], tangents[2:])
     keep = jnp.isfinite(result)[..., None]
     log_p = softmax_parts(logits).log_probs
     live = keep & (log_p > -jnp.inf) & jnp.isfinite(loss)

@@ -1,0 +1,1 @@
+"""Checks, log-space helpers, the divergence kernel, ranking and roots."""
