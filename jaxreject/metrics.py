@@ -124,7 +124,8 @@ def _rows(*arrays: Array) -> tuple[Array, ...]:
 
 def _sum(x: Array) -> Array:
     """A sum in levels. Fused under vmap, a plain one can run in sequence and lose digits."""
-    return jnp.cumsum(jnp.pad(x, (0, 256 - x.size % 256)).reshape(-1, 256).sum(-1))[-1]
+    parts = x.size // 256 + 1
+    return jnp.cumsum(jnp.pad(x, (0, 256 * parts - x.size)).reshape(parts, 256).sum(-1))[-1]
 
 
 def _counts(first: int, like: Array) -> Array:

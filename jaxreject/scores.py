@@ -9,14 +9,19 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxreject import divergences
 from jaxreject._core import blocks, checks, kernel, tilt
-from jaxreject._core.numerics import finite_or_zero, softmax_parts, working_dtype
+from jaxreject._core.numerics import finite_or_zero, logsumexp, softmax_parts, working_dtype
 
 __all__ = [
     "bhattacharyya",
+    "energy",
     "entropy",
+    "error_log_odds",
     "expected_error",
+    "gini",
     "joint",
+    "kl",
     "kl_and_bhattacharyya",
     "least_confidence",
     "margin",
@@ -63,6 +68,17 @@ def bhattacharyya(reference: ArrayLike, logits: ArrayLike, lam: ArrayLike) -> Ar
     return _bhattacharyya(reference, logits, _lam(lam, reference, logits))
 
 
+def kl(reference: ArrayLike, logits: ArrayLike) -> Array:
+    """KL(reference || model) (Corollary 1), the marginal score of the relative log-loss.
+
+    A zero of the model where the reference has mass makes it inf.
+
+    >>> print(f"{kl([0.0, 0.0], [0.0, 1.0]):.4f}")
+    0.1201
+    """
+    return divergences.kl(*checks.tables(reference=reference, logits=logits))
+
+
 def kl_and_bhattacharyya(
     reference: ArrayLike, logits: ArrayLike, lam: ArrayLike
 ) -> tuple[Array, Array]:
@@ -94,6 +110,35 @@ def least_confidence(logits: ArrayLike) -> Array:
     9.36e-14
     """
     return _least_confidence(*checks.tables(logits=logits))
+
+
+def error_log_odds(logits: ArrayLike) -> Array:
+    """log((1 - max probability) / max probability): `least_confidence`'s order, without underflow.
+
+    It tells apart rows whose logits differ by hundreds. A single possible class scores -inf.
+
+    >>> print(error_log_odds([200.0, 0.0]))
+    -200.0
+    """
+    return _error_log_odds(*checks.tables(logits=logits))
+
+
+def gini(logits: ArrayLike) -> Array:
+    """1 - sum p^2: the Brier loss that the model itself expects. Confident rows keep their digits.
+
+    >>> print(gini([0.0, 0.0]))
+    0.5
+    """
+    return _gini(*checks.tables(logits=logits))
+
+
+def energy(logits: ArrayLike) -> Array:
+    """-log sum exp(logits). It needs the model's own logits: for log-probabilities it is 0.
+
+    >>> print(f"{energy([1.0, 1.0]):.4f}")
+    -1.6931
+    """
+    return _energy(*checks.tables(logits=logits))
 
 
 def entropy(logits: ArrayLike) -> Array:
@@ -171,6 +216,26 @@ def _expected_error(reference: Array, logits: Array, axis: int) -> Array:
 def _least_confidence(logits: Array, axis: int) -> Array:
     parts = softmax_parts(logits, axis)
     return parts.or_nan(parts.tail / (1 + parts.tail))
+
+
+@blocks.rowwise
+def _error_log_odds(logits: Array, axis: int) -> Array:
+    parts = softmax_parts(logits, axis)
+    return parts.or_nan(logsumexp(jnp.where(parts.is_top, -jnp.inf, parts.gaps), axis, True))
+
+
+@blocks.rowwise
+def _gini(logits: Array, axis: int) -> Array:
+    parts = softmax_parts(logits, axis)
+    pairs = parts.tail**2 - (parts.rest**2).sum(axis, keepdims=True)
+    return parts.or_nan((2 * parts.tail + pairs) / (1 + parts.tail) ** 2)
+
+
+@blocks.rowwise
+def _energy(logits: Array, axis: int) -> Array:
+    parts = softmax_parts(logits, axis)
+    top = jnp.where(parts.is_top, logits, 0).sum(axis, keepdims=True)
+    return parts.or_nan(-top - jnp.log1p(parts.tail))
 
 
 @blocks.rowwise

@@ -1,4 +1,5 @@
 import jax
+import mpmath as mp
 import numpy as np
 import oracles
 import pytest
@@ -10,7 +11,9 @@ from jaxreject import divergences, ideal, losses, rejectors, scores
 
 inf = np.inf
 SCORES = {
-    "kl": divergences.kl,
+    "kl": scores.kl,
+    "gini": lambda _, q: scores.gini(q),
+    "error_log_odds": lambda _, q: scores.error_log_odds(q),
     "bhattacharyya": lambda p, q: scores.bhattacharyya(p, q, 3.0),
     "marginal": lambda p, q: scores.marginal(p, losses.log_loss(q)),
     "joint": lambda p, q: scores.joint(p, losses.brier(q), 0.5),
@@ -31,6 +34,22 @@ def test_known_values():
     assert jr.logits_from_probs(np.array([1e-60, 1.0]))[0] == np.float32(np.log(1e-60))
 
 
+@pytest.mark.parametrize("gap", [1.0, 20.0, 60.0, 5000.0])
+def test_confident_rows_keep_their_digits(gap):
+    logits = np.float32([gap, 0, -1, -inf])
+    top, *rest = oracles.probs(logits)
+    assert_allclose(scores.error_log_odds(logits), float(mp.log(sum(rest) / top)), rtol=1e-6)
+    assert_allclose(scores.gini(logits), float(1 - top**2 - sum(x**2 for x in rest)), rtol=1e-6)
+
+
+def test_certain_and_broken_rows_have_no_gradient():
+    logits = np.float32([[0, -inf], [np.nan, 0], [inf, 0], [-inf, -inf]])
+    assert_array_equal(scores.error_log_odds(logits), [-inf, *[np.nan] * 3])
+    assert_array_equal(scores.energy(logits), [0, *[np.nan] * 3])
+    assert_array_equal(jax.grad(lambda x: scores.error_log_odds(x).sum())(logits), 0)
+    assert_array_equal(jax.grad(lambda x: scores.energy(x).sum())(logits)[1:], 0)
+
+
 def test_scores_and_losses_match_their_definitions():
     q, labels, p = oracles.outputs(50, 5)
     a, b = special.softmax(np.float64(p), -1), special.softmax(np.float64(q), -1)
@@ -40,6 +59,9 @@ def test_scores_and_losses_match_their_definitions():
         "marginal": -(a * np.log(b)).sum(-1),
         "joint": -0.5 * np.log((a * np.exp(-brier / 0.5)).sum(-1)),
         "expected_error": 1 - a[np.arange(50), q.argmax(-1)],
+        "kl": special.rel_entr(a, b).sum(-1),
+        "gini": 1 - (b**2).sum(-1),
+        "error_log_odds": special.logit(1 - top[:, -1]),
         "least_confidence": 1 - top[:, -1],
         "entropy": special.entr(b).sum(-1),
         "margin": 1 - top[:, -1] + top[:, -2],
@@ -47,6 +69,7 @@ def test_scores_and_losses_match_their_definitions():
     }
     for name, value in expected.items():
         assert_allclose(SCORES[name](p, q), value, rtol=1e-5, err_msg=name)
+    assert_allclose(scores.energy(q), -special.logsumexp(np.float64(q), -1), rtol=1e-6)
     costs = np.arange(25.0).reshape(5, 5)
     assert_array_equal(
         losses.at_labels(losses.cost_sensitive(q, costs), labels), costs[labels, q.argmax(-1)]

@@ -36,15 +36,19 @@ CALLS = {
     losses.zero_one: lambda f, p, q, t: f(p),
     losses.log_loss: lambda f, p, q, t: f(p),
     losses.brier: lambda f, p, q, t: f(p),
-    losses.cost_sensitive: lambda f, p, q, t: f(p, q[:3]),
+    losses.cost_sensitive: lambda f, p, q, t: f(p, q[0][:, None] * q[1][None]),
     losses.relative_log_loss: lambda f, p, q, t: f(p, q),
-    losses.at_labels: lambda f, p, q, t: f(p, np.arange(6) % 3),
+    losses.at_labels: lambda f, p, q, t: f(p, jnp.arange(p.shape[0]) % 3),
     scores.marginal: lambda f, p, q, t: f(p, q),
     scores.joint: lambda f, p, q, t: f(p, q, t),
     scores.bhattacharyya: lambda f, p, q, t: f(p, q, 1 + t),
     scores.kl_and_bhattacharyya: lambda f, p, q, t: f(p, q, 1 + t),
     scores.expected_error: lambda f, p, q, t: f(p, q),
     scores.least_confidence: lambda f, p, q, t: f(p),
+    scores.kl: lambda f, p, q, t: f(p, q),
+    scores.error_log_odds: lambda f, p, q, t: f(p),
+    scores.gini: lambda f, p, q, t: f(p),
+    scores.energy: lambda f, p, q, t: f(p),
     scores.entropy: lambda f, p, q, t: f(p),
     scores.margin: lambda f, p, q, t: f(p),
     scores.max_logit_pnorm: lambda f, p, q, t: f(p, 2 + t),
@@ -60,7 +64,7 @@ CALLS = {
     rejectors.soft: lambda f, p, q, t: f(p, q, t),
     calibration.fit_temperature: lambda f, p, q, t: f(p, jnp.exp(p + q / 4)),
     calibration.apply_temperature: lambda f, p, q, t: f(p, t),
-    calibration.calibration_error: lambda f, p, q, t: f(p, np.arange(6) % 3),
+    calibration.calibration_error: lambda f, p, q, t: f(p, jnp.arange(p.shape[0]) % 3),
     deferral.features: lambda f, p, q, t: f(p),
     ratio.from_probability: lambda f, p, q, t: f(abs(p) / 8, t),
     ratio.to_probability: lambda f, p, q, t: f(abs(p), t),
@@ -147,6 +151,18 @@ def test_jit_and_vmap_match_a_plain_call_and_trace_once(f):
         found = jax.tree.map(lambda x: x[1], mapped(p, q, np.float32([0.3, 0.6])))
         expected = CALLS[f](f, p[1], q[1], 0.6)
     for a, b in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+        assert_allclose(a, b, rtol=1e-5, atol=1e-5)
+
+
+@each
+def test_export_with_a_symbolic_number_of_rows(f):
+    def call(p, q):
+        return jax.tree.leaves(CALLS[f](f, p, q, 0.6))
+
+    table = jax.ShapeDtypeStruct(jax.export.symbolic_shape("rows, 3"), np.float32)
+    exported = jax.export.deserialize(jax.export.export(jax.jit(call))(table, table).serialize())
+    p, q = np.float32([P, Q])
+    for a, b in zip(quick_jit(exported.call)(p, q), call(p, q), strict=True):
         assert_allclose(a, b, rtol=1e-5, atol=1e-5)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxreject._core import sharding
-from jaxreject._core.numerics import working_dtype
+from jaxreject._core.numerics import is_above, working_dtype
 
 BLOCK = 2**19  # elements
 # With fewer classes than SHORT, a block is turned into tiles of [classes, TILE rows]: vector
@@ -26,10 +26,10 @@ def map_rows(fn: Callable[..., Any], tables: Sequence[Array], settings: Sequence
     Tables are [..., classes]; a setting is a scalar or has one value a row. `fn` reduces over
     `axis` and keeps it. Differentiate `whole_rows` instead: the loop transposes badly.
     """
-    lead = np.broadcast_shapes(*(x.shape[:-1] for x in tables))
+    lead = jnp.broadcast_shapes(*(x.shape[:-1] for x in tables))
     rows, classes = math.prod(lead), tables[0].shape[-1]
     # A loop over a sharded axis would gather the whole input onto every device.
-    if rows * classes <= BLOCK // 16 or not sharding.is_local(*tables):
+    if not is_above(rows * classes, BLOCK // 16) or not sharding.is_local(*tables):
         return whole_rows(fn, tables, settings)
 
     def blocked() -> Any:

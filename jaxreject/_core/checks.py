@@ -34,7 +34,7 @@ def array(name: str, x: Any) -> Array:
 
 def broadcast_shape(**shapes: tuple[int, ...]) -> tuple[int, ...]:
     try:
-        return np.broadcast_shapes(*shapes.values())
+        return jnp.broadcast_shapes(*shapes.values())
     except ValueError:
         found = " and ".join(f"{name} {shape}" for name, shape in shapes.items())
         raise ValueError(f"the rows of {found} do not broadcast; give the same rows") from None
@@ -140,7 +140,7 @@ def per_row(name: str, x: Array, rows: tuple[int, ...]) -> Array:
 
 
 def leading_shape(*arrays: Array) -> tuple[int, ...]:
-    return np.broadcast_shapes(*(x.shape[:-1] for x in arrays))
+    return jnp.broadcast_shapes(*(x.shape[:-1] for x in arrays))
 
 
 def labels(x: Any, rows: tuple[int, ...], classes: int) -> Array:

@@ -27,6 +27,11 @@ def promote(*arrays: Any) -> tuple[Array, ...]:
     return tuple(jnp.asarray(x, dtype) for x in arrays)
 
 
+def is_above(size: Any, limit: int) -> bool:
+    """Whether a size is known to pass the limit. Under `jax.export` it may be a symbol."""
+    return not jax.export.is_symbolic_dim(size) and bool(size > limit)
+
+
 def finite_or_zero(x: Array) -> Array:
     return jnp.where(jnp.isfinite(x), x, 0)
 

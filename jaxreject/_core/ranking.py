@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxreject._core import sharding
-from jaxreject._core.numerics import to_ordinal
+from jaxreject._core.numerics import is_above, to_ordinal
 
 _HOST_ROWS = 2**14  # below this, XLA's sort is quick enough
 
@@ -29,7 +29,7 @@ def rank(score: Array) -> Ranking:
     score = lax.stop_gradient(sharding.replicated(score))
     key = to_ordinal(jnp.where(score == 0, 0, score))
     key = jnp.where(jnp.isnan(score), np.iinfo(key.dtype).max, key)
-    if key.size < _HOST_ROWS or not sharding.is_local(key):
+    if not is_above(key.size, _HOST_ROWS - 1) or not sharding.is_local(key):
         return _rank_on_device(key)
     return lax.platform_dependent(key, cpu=_rank_by_callback, default=_rank_on_device)
 

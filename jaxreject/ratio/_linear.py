@@ -61,4 +61,4 @@ def _with_intercept(x: Array) -> Array:
 def _fit(p: Array, q: Array, ridge: Array) -> Array:
     p, q = _with_intercept(p), _with_intercept(q)
     penalty = jnp.diag(jnp.full(p.shape[1], ridge, p.dtype).at[-1].set(0))
-    return solve_symmetric(matmul(q.T, q) / len(q) + penalty, p.mean(0))
+    return solve_symmetric(matmul(q.T, q) / q.shape[0] + penalty, p.mean(0))

@@ -72,7 +72,7 @@ def _sample(name: str, x: ArrayLike) -> Any:
     sample = _keep_wide(name, x)
     if sample.ndim not in (1, 2) or sample.size == 0:
         raise ValueError(f"{name} must be a non-empty [rows, features], not shape {sample.shape}")
-    return sample.reshape(len(sample), -1)
+    return sample.reshape(sample.shape[0], -1)
 
 
 def _centred(x: Any, origin: Array) -> Array:

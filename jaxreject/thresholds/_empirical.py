@@ -58,7 +58,7 @@ def _cheapest(score: Array, loss: Array, cost: Array) -> Array:
 
 def _rows_for(coverage: ArrayLike, rows: int) -> ArrayLike:
     """ceil(coverage * rows), forgiving the rounding in coverage; -1 for NaN."""
-    xp = jnp if checks.is_traced(coverage) else np
+    xp = jnp if checks.is_traced(coverage) or jax.export.is_symbolic_dim(rows) else np
     coverage = xp.asarray(coverage) * 1.0
     slack = 2 * float(jnp.finfo(coverage.dtype).eps)
     exact = coverage.astype(np.float64 if xp is np else promote(coverage)[0].dtype) * rows
