@@ -70,6 +70,6 @@ def start(model: Any, key: Array, x: Array) -> tuple[Apply, Any, Any]:
 def outputs(apply: Apply, params: Any, state: Any, x: Array) -> Array:
     rows = x.reshape(-1, x.shape[-1])
     z = apply(params, state, rows)
-    if z.shape not in ((len(rows),), (len(rows), 1)):
+    if z.shape not in ((rows.shape[0],), (rows.shape[0], 1)):
         raise ValueError(f"model must give one number a row, but gave shape {z.shape}")
     return z.reshape(x.shape[:-1])

@@ -1,0 +1,1 @@
+"""The catalogue of scores, and the pure function that decides."""
