@@ -7,9 +7,15 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from jaxreject import __version__, verify, workflow
-from jaxreject.workflow import _report
-from jaxreject.workflow._fit import SCORES
+from jaxreject._policy.batch import LOSSES
 from jaxreject.workflow._inputs.options import CHOICES, KINDS
+from jaxreject.workflow._judging.tuning import score_names
+from jaxreject.workflow._present import terminal
+
+_MODEL = (
+    "the model's outputs, as FILE, FILE:KEY or FILE:A,B; or its log, as FILE:ROLE=COLUMN,... with "
+    "the roles confidence or score, and prediction, correct or loss"
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -18,15 +24,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = vars(_parser().parse_args(argv))
         return int(arguments.pop("run")(arguments.pop("json"), **arguments))
     except (ValueError, OSError) as error:
-        print("jaxreject: error:", *str(error).split(), file=sys.stderr)
+        _tell(" ".join(["jaxreject: error:", *str(error).split()]))
         return 2
     except KeyboardInterrupt:
         return 130
 
 
+def _tell(*lines: str) -> None:
+    terminal.say(*lines, stream=sys.stderr)
+
+
 def _warn(warnings: Sequence[str]) -> None:
-    for warning in warnings:
-        print(f"warning: {warning}", file=sys.stderr)
+    _tell(*(f"warning: {warning}" for warning in warnings))
 
 
 def _show(result: Any, as_json: bool, printer: Callable[[Any], None]) -> None:
@@ -39,7 +48,7 @@ def _show(result: Any, as_json: bool, printer: Callable[[Any], None]) -> None:
 
 def _wrote(out: str | None, what: str) -> None:
     if out is not None:
-        print(f"Wrote {what} to {out}", file=sys.stderr)
+        _tell(f"Wrote {what} to {out}")
 
 
 def _demo(as_json: bool, out: str | None) -> int:
@@ -69,18 +78,18 @@ def _fit(as_json: bool, **arguments: Any) -> int:
     try:
         rejector = workflow.fit(**arguments)
     except workflow.UnreachableTarget as error:
-        print(f"jaxreject: {error}", file=sys.stderr)
+        _tell(f"jaxreject: {error}")
         if as_json:
             print(json.dumps({"feasible": False, **error.figures}, indent=2))
         return 1
     _warn(rejector.fitted["warnings"])
-    _show(rejector, as_json, _report.print_rejector)
+    _show(rejector, as_json, terminal.print_rejector)
     _wrote(arguments["out"], "the rejector")
     return 0
 
 
 def _apply(as_json: bool, **arguments: Any) -> int:
-    _show(workflow.apply(**arguments), as_json, _report.print_decisions)
+    _show(workflow.apply(**arguments), as_json, terminal.print_decisions)
     _wrote(arguments["out"], "the decisions")
     return 0
 
@@ -88,6 +97,15 @@ def _apply(as_json: bool, **arguments: Any) -> int:
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise ValueError(f"{message} (see {self.prog} --help)")
+
+
+class _Once(argparse.Action):
+    """A file that a second one must not silently replace."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, flag: str | None = None) -> None:
+        if getattr(namespace, self.dest) not in (None, values):
+            parser.error(f"{flag} was given twice, but takes one file")
+        setattr(namespace, self.dest, values)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -115,6 +133,13 @@ def _parser() -> argparse.ArgumentParser:
         "--no-learn", dest="learn", action="store_false", help="skip the learned scores"
     )
     compare.add_argument("--resamples", type=int, default=1000, help="bootstrap size (1000)")
+    compare.add_argument(
+        "--extra",
+        action="extend",
+        nargs="+",
+        metavar="NAME=FILE:COLUMN",
+        help="your own scores, higher where more doubtful",
+    )
 
     check = command("verify", _verify, "check each statement of the papers numerically")
     check.add_argument("--out", metavar="DIR", help="folder for the pictures")
@@ -124,9 +149,10 @@ def _parser() -> argparse.ArgumentParser:
     _add_labels(fit)
     fit.add_argument(
         "--score",
-        choices=SCORES,
+        choices=score_names(),
         metavar="NAME",
-        help=f"{', '.join(SCORES)} (bhattacharyya with a reference, else least_confidence)",
+        help=f"{', '.join(score_names())} (learned with features; bhattacharyya with labels and a "
+        "reference; else the model's confidence)",
     )
     fit.add_argument("--calibrate", action="store_true", help="fit a temperature first")
     target = fit.add_mutually_exclusive_group(required=True).add_argument
@@ -145,8 +171,14 @@ def _parser() -> argparse.ArgumentParser:
 
 def _add_inputs(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("model", metavar="MODEL", help="the model's outputs, as FILE, FILE:KEY or FILE:A,B")
-    add("--reference", metavar="FILE", help="a stronger model's outputs, or human votes")
+    add("model", metavar="MODEL", help=_MODEL)
+    add(
+        "--reference",
+        action=_Once,
+        metavar="FILE",
+        help="a stronger model's outputs or log, human votes, or a person's answers",
+    )
+    add("--features", action=_Once, metavar="FILE", help="numbers a row, for a learned score")
     add("--kind", choices=KINDS, metavar="KIND", help=f"what MODEL holds: {', '.join(KINDS)}")
     add("--reference-kind", choices=KINDS, metavar="KIND", help="what the reference holds")
     add("--classes", metavar="A,B,...", help="names for the model's columns")
@@ -160,10 +192,11 @@ def _add_labels(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add(
         "--labels",
+        action=_Once,
         metavar="FILE",
-        required=True,
         help="the true classes, as FILE, FILE:KEY or FILE:COLUMN",
     )
+    add("--loss", choices=list(LOSSES), default="zero_one", help="what a row costs (zero_one)")
     add("--label-base", type=int, choices=(0, 1), help="the number of the first class (0)")
     add("--ignore-label", type=int, metavar="N", help="leave out rows with this label")
     add("--lam", type=float, default=2.0, help="the Bhattacharyya skew is 1 - 1/LAM (2)")

@@ -47,3 +47,15 @@ def run(capsys, tmp_path, monkeypatch):
     """The command, run in an empty folder."""
     monkeypatch.chdir(tmp_path)
     return Command(capsys)
+
+
+@pytest.fixture
+def write(run):
+    """Writes a file in the command's folder: text as it is, and records as JSON Lines."""
+
+    def write(name, *lines):
+        text = "".join((x if isinstance(x, str) else json.dumps(x)) + "\n" for x in lines)
+        Path(name).write_text(text, "utf-8")
+        return name
+
+    return write

@@ -54,3 +54,10 @@ def outputs(rows=400, classes=4, seed=0):
     labels = (softmax(reference, -1).cumsum(-1) < rng.random((rows, 1))).sum(-1)
     model = reference + 1.5 * rng.standard_normal((rows, classes))
     return model.astype(np.float32), labels, reference.astype(np.float32)
+
+
+def aurc(score, loss):
+    """The mean selective risk, in float64, with each tie's losses averaged."""
+    _, tie, count = np.unique(score, return_inverse=True, return_counts=True)
+    running = np.repeat(np.bincount(tie, np.float64(loss)) / count, count).cumsum()
+    return np.mean(running / np.arange(1, len(score) + 1))

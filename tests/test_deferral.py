@@ -10,7 +10,10 @@ from scipy import special
 
 import jaxreject as jr
 from jaxreject import deferral, workflow
-from jaxreject.workflow import _learned
+from jaxreject._policy import catalogue
+from jaxreject._policy.batch import Settings
+from jaxreject.workflow._inputs import loading
+from jaxreject.workflow._scoring import training
 
 KEY = jax.random.key(0)
 
@@ -65,9 +68,21 @@ def test_nan_rows_are_left_out_and_rejected():
 
 
 def test_no_row_is_judged_by_a_model_that_saw_it(monkeypatch):
-    monkeypatch.setattr(_learned, "train", lambda name, rows, labels, classes, use, *_: use)
-    monkeypatch.setattr(_learned, "score", lambda seen, rows, classes, use: np.isin(use, seen) + 1)
-    assert_array_equal(_learned.cross_fit("learned", {}, np.zeros(103), 2, 2.0, 0), 1)
+    def remember(examples, *_):
+        return examples.inputs[:, -1]
+
+    def recall(batch, settings):
+        return 1.0 * jax.numpy.isin(batch.features[:, 0], settings.network)
+
+    entry = catalogue.CATALOGUE["learned"]._replace(name="memory", fit=remember, compute=recall)
+    monkeypatch.setitem(catalogue.CATALOGUE, "memory", entry)
+    model, labels, _ = oracles.outputs(103)
+    data = loading.load({"model": model, "labels": labels, "features": np.arange(1, 104)}, {})
+    for most in (20_000, 60):
+        monkeypatch.setattr(training, "MOST_ROWS", most)
+        assert_array_equal(
+            training.cross_fitted(data, [entry], Settings(), 0)[0].scores["memory"], 0
+        )
 
 
 def test_a_saved_learned_rejector_needs_no_reference(run):

@@ -17,7 +17,8 @@ from safetensors.numpy import save_file
 from scipy import special
 
 from jaxreject import workflow
-from jaxreject.workflow._inputs import binary, dataset, dialect, kinds
+from jaxreject.workflow._formats import binary, dialect
+from jaxreject.workflow._inputs import loading
 
 LOGITS, LABELS, REFERENCE = oracles.outputs(40)
 PROBS = special.softmax(np.float64(LOGITS), -1)
@@ -48,9 +49,9 @@ def saved(array, **options):
 
 def load(model, labels="y.npy", reference=None, **options):
     """The probabilities and labels that the commands would go on to use."""
-    data = dataset.load(model, labels, reference, options, dataset.Expected())
+    data = loading.load({"model": model, "labels": labels, "reference": reference}, options)
     outputs = data.reference or data.model
-    logits = kinds.to_logits(*outputs, slice(0, data.keep.size), data.keep)
+    logits = outputs.logits(data.kept)
     return special.softmax(np.float64(logits), -1), data.labels
 
 
@@ -197,8 +198,8 @@ def test_a_rejector_knows_its_columns_again():
     rejector = workflow.fit(pd.DataFrame({"spam": spam}), spam > 0.5, coverage=0.5)
     both = pd.DataFrame({"spam": spam, "ham": 1 - spam})
     assert_array_equal(workflow.apply(rejector, both).prediction, spam > 0.5)
-    with pytest.raises(ValueError, match="a column for each class"):
-        workflow.apply(workflow.fit(both, spam < 0.5, coverage=0.5), both[["spam"]])
+    on_both = workflow.fit(both, spam < 0.5, coverage=0.5)
+    assert_array_equal(workflow.apply(on_both, both[["spam"]]).prediction, spam < 0.5)
     write("m.csv", FRAME.assign(Species=LABELS).to_csv())
     rejector = workflow.fit("m.csv", "m.csv:Species", coverage=0.5)
     assert_array_equal(workflow.apply(rejector, "m.csv").prediction, PROBS.argmax(-1))
@@ -293,7 +294,6 @@ BAD_FILES = {
     "loss.csv": (pd.DataFrame(LOGITS, columns=NAMES).assign(loss=0.3).to_csv(), "'loss' is named"),
     "prefix.csv": (pd.DataFrame(LOGITS).add_prefix("logit_").assign(t=0.3).to_csv(), "'t' is"),
     "surplus.csv": (FRAME.assign(best=PROBS.max(-1)).to_csv(), "'best' stands beside"),
-    "class zero.csv": (pd.DataFrame({"prob_0": PROBS[:, 0]}).to_csv(), "--classes 1,0"),
     "columns.json": (FRAME.to_json(), "orient='records'"),
     "pickle.csv": (pickle.dumps(Trap()), "binary"),
     "pickle.pkl": (pickle.dumps(Trap()), "never loaded"),

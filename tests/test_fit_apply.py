@@ -46,7 +46,10 @@ def test_half_of_the_real_data_predicts_the_other_half_in_a_new_process(data):
 
 @pytest.mark.parametrize("score", ["least_confidence", "bhattacharyya"])
 def test_a_row_on_the_threshold_is_rejected_alone_or_in_company(score):
-    rejector = workflow.fit(MODEL, LABELS, REFERENCE, score=score, risk=0.2, out="r.json")
+    rejector = workflow.fit(MODEL, LABELS, REFERENCE, score=score, risk=0.2)
+    found = workflow.apply(rejector, MODEL, REFERENCE)
+    rejector = dataclasses.replace(rejector, threshold=float(found.score[found.rejected].min()))
+    rejector.save("r.json")
     together = workflow.apply("r.json", MODEL, REFERENCE)
     (row,) = np.flatnonzero(together.score == rejector.threshold)
     assert together.rejected[row] and (~together.rejected).mean() == rejector.fitted["coverage"]
@@ -62,7 +65,9 @@ def test_tuning_never_sees_the_rows_of_the_certificate(run, monkeypatch):
     def spy(module, name):
         real = getattr(module, name)
         monkeypatch.setattr(
-            module, name, lambda x, *a: (seen.setdefault(name, []).append(x), real(x, *a))[1]
+            module,
+            name,
+            lambda x, *a, **k: (seen.setdefault(name, []).append(x), real(x, *a, **k))[1],
         )
 
     spy(jr.calibration, "fit_temperature"), spy(jr.thresholds, "certify"), spy(jr.metrics, "aurc")
@@ -74,7 +79,8 @@ def test_tuning_never_sees_the_rows_of_the_certificate(run, monkeypatch):
     score = workflow.apply("r.json", MODEL, REFERENCE).score
     assert tuned.sum() == 600
     assert_array_equal(np.sort(seen["certify"][0]), np.sort(score[~tuned]))
-    assert_array_equal(np.sort(seen["aurc"][-1]), np.sort(score[tuned]))
+    assert {x.size for x in seen["aurc"]} == {600}
+    assert any(np.array_equal(x, score[tuned]) for x in seen["aurc"])
 
 
 def test_cost_and_temperature_are_applied(run):
@@ -118,7 +124,7 @@ def test_a_failed_write_leaves_the_old_file(run, monkeypatch):
     [
         (lambda x: json.dumps(x)[:-9], "not JSON"),
         (lambda x: "[]", "format_version"),
-        (lambda x: json.dumps(x | {"format_version": 2}), "upgrade"),
+        (lambda x: json.dumps(x | {"format_version": 3}), "upgrade"),
         (lambda x: json.dumps(x | {"threshold": float("nan")}), "threshold cannot be"),
         (lambda x: json.dumps(x | {"score": []}), "score cannot be"),
         (lambda x: json.dumps(x).replace("temperature", "temp"), "missing or unknown"),

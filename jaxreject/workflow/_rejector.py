@@ -1,34 +1,31 @@
-"""A fitted rejector, and its file."""
+"""A fitted rejector."""
 
 import dataclasses
-import json
-import math
 import os
-from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-from jaxreject.workflow import _learned
-from jaxreject.workflow._inputs.options import KINDS
-from jaxreject.workflow._scoring import MODEL_SCORES, REFERENCE_SCORES
-from jaxreject.workflow._write import atomic
+from jax import Array
 
-FORMAT_VERSION = 1
-SCORES = MODEL_SCORES + REFERENCE_SCORES + _learned.NAMES
-_OPTIONAL = {"network", "class_names"}
-_MAX_BYTES = 2**26
+from jaxreject._policy import catalogue, learned, requests
+from jaxreject._policy.batch import LOSSES, Batch, Settings
+from jaxreject._policy.catalogue import CATALOGUE
+from jaxreject._policy.outputs import LOG
+from jaxreject._policy.policy import Policy
+from jaxreject.workflow._saved import files, networks
 
 
 @dataclasses.dataclass(frozen=True)
 class Rejector:
     """All that is needed to decide on new rows.
 
-    `fitted` records how it was chosen, and `network` holds the weights of a learned score.
+    `fitted` records how it was chosen, and `network` holds the weights of a learned score, which
+    may take `features` numbers a row. For a log, `kind` is "log", `classes` is None, and
+    `log_columns` maps each role to its column's title. A lone column belongs to `column_class`.
     """
 
     score: str
     threshold: float
-    classes: int
+    classes: int | None
     kind: str
     reference_kind: str | None = None
     lam: float = 2.0
@@ -36,78 +33,121 @@ class Rejector:
     fitted: dict[str, Any] = dataclasses.field(default_factory=dict)
     network: dict[str, Any] | None = dataclasses.field(default=None, repr=False)
     class_names: list[str] | None = None
+    loss: str = "zero_one"
+    column_class: int = 1
+    log_columns: dict[str, str | None] | None = None
+    features: int | None = None
+    feature_names: list[str] | None = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        rules: dict[str, Callable[[Any], bool]] = {
-            "score": lambda x: x in SCORES,
-            "threshold": lambda x: _is_number(x) and not math.isnan(x),
-            "classes": lambda x: isinstance(x, int) and x >= 2,
-            "kind": lambda x: x in KINDS,
-            "reference_kind": lambda x: x in KINDS or (x is None and not self.needs_reference),
-            "lam": lambda x: _is_number(x) and 1 < x < math.inf,
-            "temperature": lambda x: _is_number(x) and 0 < x < math.inf,
-            "fitted": lambda x: isinstance(x, dict),
-            "class_names": lambda x: x is None or _are_names(x, self.classes),
-            "network": lambda x: (x is not None) == (self.score in _learned.NAMES),
-        }
-        for name, holds in rules.items():
-            if not holds(getattr(self, name)):
-                raise ValueError(f"{name} cannot be {getattr(self, name)!r:.60}")
-
-        if self.network is not None:
-            _learned.from_plain(self.network, self.classes)
+        self.to_dict()  # the schema checks each field by itself
+        if name := _field_at_odds(self):
+            raise ValueError(f"{name} cannot be {getattr(self, name)!r:.60}")
 
     @property
     def needs_reference(self) -> bool:
         """Whether `apply` must be given the reference."""
-        return self.score in REFERENCE_SCORES
+        return CATALOGUE[self.score].uses_reference(self.reference_kind is not None)
+
+    def decide(
+        self, model: Any, reference: Any = None, *, features: Any = None, group: Any = None
+    ) -> tuple[Array, Array, Array]:
+        """(prediction, score, rejected), each of shape [...]: pure, for `jit`, `vmap` and `export`.
+
+        `model` and `reference` are arrays [..., classes] of the kind and in the order that were
+        fitted. A log is its confidence or score, [...], or a dict by role, whose "prediction" is
+        handed back. `features` is [..., features]. `group` is for a threshold for each group; a
+        rejector with one threshold refuses it.
+
+        >>> rejector = Rejector("least_confidence", threshold=0.2, classes=2, kind="probabilities")
+        >>> print(*rejector.decide([0.3, 0.7])[::2])
+        1 True
+        """
+        if group is not None:
+            raise ValueError("this rejector has one threshold for all rows; leave out group")
+        if (reference is not None) != self.needs_reference:
+            wanted = "needs the" if self.needs_reference else "takes no"
+            raise ValueError(f"this rejector's {self.score} score {wanted} reference")
+        batch = requests.with_features(_batch(self, model, reference), features, self.features)
+        return policy_of(self).decide(batch)
 
     def to_dict(self) -> dict[str, Any]:
-        """The content of the file. JSON has no infinity, so such a threshold is a string."""
-        threshold = self.threshold if math.isfinite(self.threshold) else str(self.threshold)
-        content = {k: x for k, x in dataclasses.asdict(self).items() if k not in _OPTIONAL or x}
-        return {"format_version": FORMAT_VERSION, **content, "threshold": threshold}
+        """The content of the file: in format 1 if that can hold it, and otherwise in format 2."""
+        return files.to_content(dataclasses.asdict(self))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one JSON file. If that fails, a file already there stays whole."""
-        with atomic(path) as file:
-            file.write(json.dumps(self.to_dict(), indent=2, allow_nan=False).encode() + b"\n")
+        files.write(path, self.to_dict())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Rejector":
         """Read a file that `save` wrote. A damaged or newer one raises ValueError."""
-        if not os.path.isfile(path):
-            raise ValueError(f"{path}: no such file")
-        if os.path.getsize(path) > _MAX_BYTES:
-            raise ValueError(f"{path} is too large to be a rejector; the rejector comes first")
+        fields = files.read(path)
         try:
-            content = json.loads(Path(path).read_bytes())
-        except (ValueError, RecursionError) as error:
-            raise ValueError(f"{path} is damaged, or is not a rejector: it is not JSON") from error
-        version = content.pop("format_version", None) if isinstance(content, dict) else None
-        if type(version) is not int or version < 1:
-            raise ValueError(f"{path} is not a rejector: it has no valid format_version")
-        if version > FORMAT_VERSION:
-            raise ValueError(
-                f"{path} has format version {version}, newer than this jaxreject reads "
-                f"({FORMAT_VERSION}); upgrade jaxreject"
-            )
-        # No default may stand in for a lost field, and no unknown field may be passed over.
-        if odd := (content.keys() ^ {field.name for field in dataclasses.fields(cls)}) - _OPTIONAL:
-            raise ValueError(f"{path} is damaged: missing or unknown {', '.join(sorted(odd))}")
-        if content["threshold"] in ("inf", "-inf"):
-            content["threshold"] = float(content["threshold"])
-        try:
-            return cls(**content)
-        except (ValueError, OverflowError) as error:
+            return cls(**fields)
+        except ValueError as error:
             raise ValueError(f"{path} is damaged: {error}") from error
 
 
-def _are_names(x: Any, count: int) -> bool:
+def policy_of(rejector: Rejector) -> Policy:
+    settings = Settings(
+        float(rejector.lam),
+        None if rejector.temperature == 1 else float(rejector.temperature),
+        networks.from_plain(rejector.network) if rejector.network else None,
+        rejector.loss,
+    )
+    return Policy(rejector.score, settings, float(rejector.threshold))
+
+
+def log_role(rejector: Rejector) -> str | None:
+    """Whether the rejector reads a log's "confidence" or its "score", if either."""
+    roles = [x for x in rejector.log_columns or [rejector.score] if x in ("confidence", "score")]
+    return roles[0] if rejector.kind == LOG and len(roles) == 1 else None
+
+
+def _batch(rejector: Rejector, model: Any, reference: Any) -> Batch:
+    if rejector.classes is None:
+        return requests.log(model, log_role(rejector) or "")
+    logits = requests.logits("model", model, rejector.kind, rejector.classes, rejector.column_class)
+    if logits.shape[-1] == 2:
+        offered = catalogue.offered_by(rejector.kind, 2, requests.columns(model))
+        if reason := CATALOGUE[rejector.score].lacks(offered | {"reference"}, fitting=False):
+            raise ValueError(reason)
+    if reference is not None:
+        kind = rejector.reference_kind or ""
+        reference = requests.logits(
+            "reference", reference, kind, rejector.classes, rejector.column_class
+        )
+    return Batch(logits, reference)
+
+
+def _field_at_odds(rejector: Rejector) -> str | None:
+    """A field that does not go with the others."""
+    entry, classes, logged = CATALOGUE.get(rejector.score), rejector.classes, rejector.kind == LOG
+    if (classes is None) != logged:
+        return "classes"
+    role = log_role(rejector) or ""
+    offered = {role} if classes is None else catalogue.offered_by(rejector.kind, classes, classes)
+    if entry is None or entry.lacks(offered | {"reference"}, fitting=False):
+        return "score"
+    holds = {
+        "reference_kind": rejector.reference_kind is not None or "reference" not in entry.needs,
+        "loss": rejector.loss in LOSSES,
+        "temperature": not logged or rejector.temperature == 1,
+        "class_names": rejector.class_names is None or _are_titles(rejector.class_names, classes),
+        "log_columns": bool(role) if logged else rejector.log_columns is None,
+        "features": rejector.features is None or entry.fit is not None,
+        "network": _has_network(rejector) if entry.fit else rejector.network is None,
+    }
+    return next((name for name, held in holds.items() if not held), None)
+
+
+def _are_titles(titles: list[str], classes: int | None) -> bool:
     """One title a class, or that of the lone column that stands for two."""
-    texts = isinstance(x, list) and all(isinstance(y, str) for y in x)
-    return texts and len({*x}) == len(x) > 0 and max(len(x), 2) == count
+    return len({*titles}) == len(titles) > 0 and max(len(titles), 2) == classes
 
 
-def _is_number(x: Any) -> bool:
-    return isinstance(x, int | float) and not isinstance(x, bool)
+def _has_network(rejector: Rejector) -> bool:
+    width = learned.width(rejector.classes, rejector.features or 0)
+    network = rejector.network
+    return network is not None and networks.fits(network, width, rejector.kind == LOG)

@@ -1,4 +1,4 @@
-"""What a comparison returns."""
+"""What the commands return."""
 
 from typing import Any, NamedTuple
 
@@ -6,10 +6,10 @@ import numpy as np
 
 
 class ScoreFigures(NamedTuple):
-    """One score's figures for 0-1 error; lower is better.
+    """One score's figures for the loss; lower is better.
 
     `risk` maps a coverage to the selective risk there. `versus_baseline` maps "aurc", "augrc" and
-    "risk@COVERAGE" to the `difference` from least_confidence and its 95% interval, `low` to `high`.
+    "risk@COVERAGE" to the `difference` from the baseline and its 95% interval, `low` to `high`.
     Given a reference, `cascade_accuracy` maps a share deferred to it to the accuracy of the pair.
     """
 
@@ -24,14 +24,18 @@ class ScoreFigures(NamedTuple):
 class Comparison(NamedTuple):
     """The result of `compare`.
 
-    For each score, `curves` holds (coverage, risk) and `cascades` (share deferred, accuracy), as
-    arrays of shape [2, points].
+    The first of `scores` is the baseline. For each score, `curves` holds (coverage, risk) and
+    `cascades` (share deferred, accuracy) as arrays of shape [2, points]. For a `loss` other than
+    "zero_one" the cascades hold the mean loss, which `cascade_loss` gives at three shares.
+    `judged_by` is "labels", "log" or "reference"; by the last, accuracy is agreement with it.
+    `alike` maps a score to an earlier one that ranks the rows much the same. `recommended` never
+    needs the reference. What a log cannot tell, such as the number of classes, is None.
     """
 
     rows: int
     ignored_rows: int
-    classes: int
-    accuracy: float
+    classes: int | None
+    accuracy: float | None
     reference_accuracy: float | None
     lam: float
     inputs: dict[str, dict[str, str]]
@@ -39,9 +43,40 @@ class Comparison(NamedTuple):
     warnings: list[str]
     curves: dict[str, np.ndarray]
     cascades: dict[str, np.ndarray]
+    loss: str = "zero_one"
+    judged_by: str = "labels"
+    mean_loss: float | None = None
+    cascade_loss: dict[str, dict[str, float]] | None = None
+    alike: dict[str, str] | None = None
+    recommended: str | None = None
+    recommendation: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The figures, without the curves, as `--json` prints them."""
         figures = self._asdict() | {"scores": {k: v._asdict() for k, v in self.scores.items()}}
         del figures["curves"], figures["cascades"]
         return figures
+
+
+class Decisions(NamedTuple):
+    """One entry a row, in the leading shape of the model's outputs.
+
+    `prediction` is the model's class, from 0, whether or not the row is rejected; it is -1 for a
+    row that is no distribution. A log's predictions come back as given, or as -1 if it has none.
+    """
+
+    prediction: np.ndarray
+    score: np.ndarray
+    rejected: np.ndarray
+    inputs: dict[str, dict[str, str]]
+    warnings: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The summary that `--json` prints."""
+        return {
+            "rows": self.rejected.size,
+            "rejected": int(self.rejected.sum()),
+            "coverage": float((~self.rejected).mean()),
+            "inputs": self.inputs,
+            "warnings": self.warnings,
+        }

@@ -1,1 +1,1 @@
-"""Reading outputs and labels, from files or from memory, without guessing silently."""
+"""What the columns mean: roles, kinds, labels and alignment, with no silent guess."""

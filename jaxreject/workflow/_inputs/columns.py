@@ -1,218 +1,179 @@
-"""Which columns of a table are the outputs, the labels and the ids."""
+"""Which columns of a table are the outputs, the labels, the features or a person's answers."""
 
 import dataclasses
-import fnmatch
 from collections.abc import Sequence
 
 import numpy as np
 
-from jaxreject.workflow._inputs import names
-from jaxreject.workflow._inputs.source import Source, in_memory
-from jaxreject.workflow._inputs.table import (
+from jaxreject._policy.outputs import is_blank
+from jaxreject.workflow._formats.lazy import in_memory
+from jaxreject.workflow._formats.table import (
     Table,
+    classes_of,
     from_true_and_false,
-    is_text,
     is_vector,
     numbers,
-    parse,
-    texts,
     vectors,
 )
-
-_ENOUGH_ROWS = 10  # to tell a column's nature from its values
+from jaxreject.workflow._inputs import lookalikes, named, names
+from jaxreject.workflow._inputs.picking import Sheet, is_discrete, is_words
+from jaxreject.workflow._inputs.source import Source
 
 
 def outputs(
-    table: Table,
-    key: str | None,
-    label_key: str | None,
-    id_column: str | None,
-    known: Sequence[str] | None,
+    sheet: Sheet, key: str | None, taken: Sequence[int], known: Sequence[str] | None
 ) -> Source:
-    """`label_key` picks the labels, if they are in this same table; `known` are fitted titles."""
-    rest, marks = _row_marks(table, id_column)
-    if not key and known and table.names and set(known) <= set(table.names):
-        # Such columns are labels or the like; a further class must still be noticed.
-        spare = [i for i in rest if table.names[i] not in known and not is_vector(table.columns[i])]
-        if not all(_is_discrete(table, i) for i in rest if table.names[i] in known):
-            rest = [i for i in rest if i not in spare or not _is_varied_and_discrete(table, i)]
-    chosen, notes = (_pick(table, key, rest), ()) if key else _guess_outputs(table, rest, label_key)
+    """`taken` are columns that another input reads; `known` are the titles that were fitted."""
+    table = sheet.table
+    pair = named.parallel_lists(sheet, key, taken)
+    if pair:
+        return sheet.describe(named.from_lists(table, *pair), key)
+    candidates = sheet.data if key else _without_strays(sheet, known)
+    chosen = sheet.pick(key) if key else _guess_outputs(sheet, candidates, taken)
+    lookalikes.check_several(sheet, chosen)
     source = _as_numbers(table, chosen)
-    if not key:
-        _check_alike(table, chosen, source)
-    return _described(source, table, key, marks, notes)
+    if not key and not source.listing:
+        lookalikes.check_alike(sheet, chosen, source)
+    unused = [] if key else sorted(set(candidates) - set(chosen))
+    source = sheet.describe(source, key, unused)
+    if source.width == 1 and not source.listing and list(source.titles or "?") != known:
+        others = [i for i in sheet.data if i not in chosen and i not in taken]
+        return lookalikes.check_lone(sheet, source, others, known, picked=key is not None)
+    return source
 
 
-def labels(table: Table, key: str | None, id_column: str | None) -> Source:
-    rest, marks = _row_marks(table, id_column)
-    named = [i for i in rest if table.names and names.is_label(table.names[i])]
-    likely = named if named and not _is_alphabet(table) else rest
-    chosen = _pick(table, key, rest) if key else likely
+def labels(sheet: Sheet, key: str | None) -> Source:
+    table = sheet.table
+    chosen = label_columns(sheet, key)
     if len(chosen) == 1 and not is_vector(table.columns[chosen[0]]):
-        values, wrong = parse(table.columns[chosen[0]], table.decimal)
-        if wrong.any() or np.isnan(values).any():
-            values = texts(table.columns[chosen[0]])
-            if (values == "").any():
-                raise ValueError(
-                    f"{table.place(int((values == '').argmax()), chosen[0])}: no label"
-                )
-        return _described(in_memory(table.name, values), table, key, marks, ())
-    if len(chosen) > 1 and all(_is_words(table, i) for i in chosen):
+        values = classes_of(table, chosen[0])
+        if (blank := is_blank(values)).any():
+            raise ValueError(f"{table.place(int(blank.argmax()), chosen[0])}: no label")
+        return sheet.describe(_column(sheet, values, chosen[0]), key)
+    if len(chosen) > 1 and all(is_words(table, i) for i in chosen):
         table = dataclasses.replace(table, columns=list(map(from_true_and_false, table.columns)))
-    if not key and (len(named) > 1 or any(_is_words(table, i) for i in chosen) or not chosen):
+    several = chosen != sheet.data and len(chosen) > 1
+    if not key and (several or any(is_words(table, i) for i in chosen) or not chosen):
         raise ValueError(
-            f"{table.name}: pick the labels as FILE:COLUMN from {_listed(table, rest)}"
+            f"{table.name}: pick the labels as FILE:COLUMN from {sheet.listed(sheet.data)}"
         )
-    return _described(_as_numbers(table, chosen), table, key, marks, ())
+    return sheet.describe(_as_numbers(table, chosen), key)
 
 
-def _is_alphabet(table: Table) -> bool:
-    """Beside a column x, y is a class like any other and not the labels."""
-    return "x" in (table.names or ())
+def label_columns(sheet: Sheet, key: str | None) -> list[int]:
+    if key:
+        return sheet.pick(key)
+    return [i for i in sheet.data if _is_titled_label(sheet, i)] or sheet.data
 
 
-def _listed(table: Table, columns: Sequence[int]) -> str:
-    return ", ".join(table.title(i) for i in columns[:12]) + ", ..." * (len(columns) > 12)
+def answers(sheet: Sheet, key: str | None, taken: Sequence[int]) -> Source | None:
+    """A column of class names, if that is all there is to read."""
+    table = sheet.table
+    chosen = sheet.pick(key) if key else [i for i in sheet.data if i not in taken]
+    if not chosen or any(is_vector(table.columns[i]) or not is_words(table, i) for i in chosen):
+        return None
+    for is_likely in (names.is_answer, names.is_label):
+        chosen = [i for i in chosen if is_likely(sheet.titles[i])] or chosen
+    if len(chosen) > 1:
+        raise ValueError(
+            f"{table.name}: pick the reference's answers as FILE:COLUMN from {sheet.listed(chosen)}"
+        )
+    unused = [] if key else [i for i in sheet.data if i != chosen[0]]
+    return sheet.describe(_column(sheet, classes_of(table, chosen[0]), chosen[0]), key, unused)
 
 
-def _pick(table: Table, key: str, rest: list[int]) -> list[int]:
-    """Columns by name, list, or pattern; without a header, by number from 1."""
-    titles = table.names or [str(i + 1) for i in range(len(table.columns))]
-    chosen = []
-    for part in [key] if key in titles else key.split(","):
-        found = [i for i, x in enumerate(titles) if x == part]
-        found = found or [i for i, x in enumerate(titles) if names.folded(x) == names.folded(part)]
-        if len(found) > 1:
-            raise ValueError(f"{table.name} has several columns named {part!r}")
-        found = found or [i for i in rest if fnmatch.fnmatchcase(titles[i], part)]
-        if not found:
-            known = _listed(table, range(len(titles)))
-            raise ValueError(f"{table.name} has no column {part!r}; it has {known}")
-        chosen += found
-    return list(dict.fromkeys(chosen))
+def features(
+    sheet: Sheet, key: str | None, taken: Sequence[int], known: Sequence[str] | None
+) -> Source:
+    """Numbers and vectors, side by side. What tells the answer is never taken unasked."""
+    table, titles = sheet.table, sheet.titles
 
+    def is_usable(i: int) -> bool:
+        tells = _is_titled_label(sheet, i) or names.is_correctness(titles[i]) or titles[i] == "loss"
+        return not tells and i not in taken and _is_numeric(table, i)
 
-def _is_words(table: Table, index: int) -> bool:
-    """Whether the column is mostly text; a stray word among numbers is an error, not this."""
-    return bool(parse(table.columns[index][:1000], table.decimal)[1].mean() > 0.5)
-
-
-def _is_discrete(table: Table, index: int) -> bool:
-    values, _ = parse(table.columns[index], table.decimal)
-    return bool((values == np.round(values))[~np.isnan(values)].all())
-
-
-def _is_varied_and_discrete(table: Table, index: int) -> bool:
-    return _is_discrete(table, index) and len(table.columns[index].unique()) > 1
-
-
-def _row_marks(table: Table, id_column: str | None) -> tuple[list[int], dict[str, np.ndarray]]:
-    """The columns that may hold data, and the rows' `ids` and pandas `index` if there are any."""
-    if not table.columns or len(table.columns[0]) == 0:
-        raise ValueError(f"{table.name} holds no rows")
-    every = list(range(len(table.columns)))
-    if len(every) == 1:
-        return every, {}
-    if table.names is None:
-        first = parse(table.columns[0], table.decimal)[0]
-        counts = first.size >= _ENOUGH_ROWS and first[0] in (0, 1) and (np.diff(first) == 1).all()
-        unique = _is_words(table, 0) and len(set(texts(table.columns[0]))) == first.size
-        ids, index = [0] * (unique and first.size >= _ENOUGH_ROWS), [0] * bool(counts)
+    if key:
+        chosen = sheet.pick(key)
+    elif known and set(known) <= set(titles):
+        chosen = [titles.index(x) for x in known]
     else:
-        ids = [i for i in every if table.names[i] == id_column]
-        like = [i for i in every if names.is_id(table.names[i]) and _is_discrete(table, i)]
-        ids += sorted(like, key=lambda i: len(table.names[i]))  # type: ignore[index]
-        index = [i for i in every if names.is_index(table.names[i]) and _is_discrete(table, i)]
-    marks = {}
-    for role, found in (("ids", ids + [i for i in index if _is_words(table, i)]), ("index", index)):
-        if found:
-            marks[role] = texts(table.columns[found[0]])
-    rest = [i for i in every if i not in ids + index]
-    # Text that differs in every row may name the rows, so a change in its order must not pass.
-    for i in rest if len(table.columns[0]) >= _ENOUGH_ROWS else ():
-        if (
-            is_text(table.columns[i])
-            and _is_words(table, i)
-            and len(table.columns[i].unique()) == len(table.columns[i])
-        ):
-            return rest, marks | {"index": texts(table.columns[i])}
-    return rest, marks
+        chosen = [i for i in sheet.data if is_usable(i)]
+    if not chosen:
+        raise ValueError(f"{table.name} has no column of features; pick them as FILE:A,B")
+    parts = [
+        (vectors(table, i) if is_vector(table.columns[i]) else numbers(table, [i])) for i in chosen
+    ]
+    source = Source.of(
+        in_memory(table.name, np.hstack(parts, dtype=np.float32)),
+        titles=tuple(titles[i] for i in chosen) if table.names else None,
+    )
+    return sheet.describe(source, key, [] if key else sorted(set(sheet.data) - set(chosen)))
 
 
-def _guess_outputs(
-    table: Table, rest: list[int], label_key: str | None
-) -> tuple[list[int], tuple[str, ...]]:
+def score(sheet: Sheet, key: str | None, what: str) -> Source:
+    """One column of numbers."""
+    table = sheet.table
+    chosen = sheet.pick(key) if key else [i for i in sheet.data if not is_words(table, i)]
+    if len(chosen) != 1:
+        known = sheet.listed(chosen or sheet.data)
+        raise ValueError(f"{table.name}: pick {what} as FILE:COLUMN from {known}")
+    return sheet.describe(_column(sheet, numbers(table, chosen)[:, 0], chosen[0]), key)
+
+
+def _column(sheet: Sheet, values: np.ndarray, index: int) -> Source:
+    called = sheet.titles[index] if sheet.table.names else ""
+    return Source.of(in_memory(sheet.table.name, values), called=called)
+
+
+def _is_numeric(table: Table, index: int) -> bool:
+    column = table.columns[index]
+    if not is_vector(column):
+        return not is_words(table, index)
+    inner = getattr(column, "values", None)
+    return inner is not None and not is_words(dataclasses.replace(table, columns=[inner]), 0)
+
+
+def _is_titled_label(sheet: Sheet, index: int) -> bool:
+    """Beside a column x, y is a class like any other and not the labels."""
+    return names.is_label(sheet.titles[index]) and "x" not in sheet.titles
+
+
+def _without_strays(sheet: Sheet, known: Sequence[str] | None) -> list[int]:
+    """Beside the fitted columns, whole numbers are labels or the like. A further class stays."""
+    table, titles = sheet.table, sheet.titles
+    if not known or not table.names or not set(known) <= set(titles):
+        return sheet.data
+    if all(is_discrete(table, i) for i in sheet.data if titles[i] in known):
+        return sheet.data
+
+    def is_stray(i: int) -> bool:
+        column = table.columns[i]
+        spare = titles[i] not in known and not is_vector(column)
+        return spare and is_discrete(table, i) and len(column.unique()) > 1
+
+    return [i for i in sheet.data if not is_stray(i)]
+
+
+def _guess_outputs(sheet: Sheet, candidates: list[int], taken: Sequence[int]) -> list[int]:
+    table = sheet.table
+
     def is_aside(i: int) -> bool:
-        title = table.names[i] if table.names else ""
-        known = (names.is_label(title) and not _is_alphabet(table)) or names.is_prediction(title)
         if is_vector(table.columns[i]):
-            return names.is_label(title)
-        return _is_words(table, i) or (known and len(rest) > 1 and _is_discrete(table, i))
+            return names.is_label(sheet.titles[i])
+        titled = _is_titled_label(sheet, i) or names.is_prediction(sheet.titles[i])
+        return is_words(table, i) or (titled and len(candidates) > 1 and is_discrete(table, i))
 
-    label_columns = _pick(table, label_key, rest) if label_key else []
-    chosen = [i for i in rest if i not in label_columns and not is_aside(i)]
+    chosen = [i for i in candidates if i not in taken and not is_aside(i)]
     lists = [i for i in chosen if is_vector(table.columns[i])]
     if len(lists) > 1 or not chosen:
         problem = "has several vectors" if lists else "has no column of numbers"
-        raise ValueError(
-            f"{table.name} {problem}; pick one as FILE:COLUMN from {_listed(table, lists or rest)}"
-        )
-    chosen = lists or chosen
-    unused = sorted(set(rest) - set(chosen))
-    return chosen, (f"columns {_listed(table, unused)} left out",) * bool(unused)
-
-
-def _check_alike(table: Table, chosen: list[int], source: Source) -> None:
-    """Labels, ids or a loss under an unknown name must not pass for one more class."""
-    values, odd = source.whole(), names.stranger(source.titles or ())
-    values = values[np.isfinite(values).all(-1)]
-    total, problem = values.sum(-1, keepdims=True), None
-    if len(chosen) < 2 or (len(values) and np.abs(total - 1).max() < 0.01):
-        return
-    if odd:
-        problem = f"{odd!r} is named unlike the classes"
-    elif len(values) >= _ENOUGH_ROWS and np.ptp(total) > 0.05:
-        whole = (values == np.round(values)).all(0)
-        discrete = whole & (np.ptp(values, axis=0) > 0) & ~whole.all()
-        surplus = (np.abs(total - values - 1) < 0.01).all(0)
-        if discrete.any():
-            problem = (
-                f"{table.title(chosen[discrete.argmax()])} holds whole numbers, unlike the rest"
-            )
-        elif surplus.any():
-            problem = f"{table.title(chosen[surplus.argmax()])} stands beside others that sum to 1"
-    if problem:
-        raise ValueError(
-            f"{table.name}: column {problem}; name the outputs as FILE:A,B or FILE:PREFIX*, "
-            "or all as FILE:*"
-        )
+        known = sheet.listed(lists or candidates)
+        raise ValueError(f"{table.name} {problem}; pick one as FILE:COLUMN from {known}")
+    return lists or chosen
 
 
 def _as_numbers(table: Table, chosen: list[int]) -> Source:
     if len(chosen) == 1 and is_vector(table.columns[chosen[0]]):
-        values, titles = vectors(table, chosen[0])
-    else:
-        values, titles = numbers(table, chosen), table.names and [table.names[i] for i in chosen]
-    if titles and len(set(titles)) < len(titles):
-        raise ValueError(f"{table.name} has two columns of one name, so its classes are unclear")
-    return dataclasses.replace(
-        in_memory(table.name, values), titles=(titles and tuple(titles)) or None
-    )
-
-
-def _described(
-    source: Source,
-    table: Table,
-    key: str | None,
-    marks: dict[str, np.ndarray],
-    notes: tuple[str, ...],
-) -> Source:
-    return dataclasses.replace(
-        source,
-        name=f"{table.name}:{key}" if key else table.name,
-        ids=marks.get("ids"),
-        index=marks.get("index"),
-        lines=table.lines,
-        notes=table.notes + notes,
-        doubt=table.doubt,
-    )
+        listed = named.from_column(table, chosen[0])
+        return listed or Source.of(in_memory(table.name, vectors(table, chosen[0])))
+    return named.from_columns(table, chosen)

@@ -1,141 +1,130 @@
-"""A model's outputs, labels and reference, opened and checked against one another."""
+"""A command's inputs, checked against one another and ready to be scored."""
 
 import dataclasses
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxreject.workflow._inputs import align, kinds, names
-from jaxreject.workflow._inputs.labels import IGNORED, class_indices
-from jaxreject.workflow._inputs.options import ReadOptions, check
-from jaxreject.workflow._inputs.read import read
-from jaxreject.workflow._inputs.source import Source
+from jaxreject._policy import catalogue, outputs
+from jaxreject._policy.batch import Batch
+from jaxreject.workflow._formats.lazy import Picked
+from jaxreject.workflow._inputs import kinds, labels, roles
+from jaxreject.workflow._inputs.source import ENOUGH_ROWS, Source
 
 
-class Outputs(NamedTuple):
+class Model(NamedTuple):
+    """A model's outputs. A log's arrays are for the kept rows, and None where it has none."""
+
     source: Source
     kind: str
+    prediction: np.ndarray | None = None  # in the labels' numbering
+    error: np.ndarray | None = None
+    loss: np.ndarray | None = None
 
+    @property
+    def is_log(self) -> bool:
+        return self.kind == outputs.LOG
 
-class Expected(NamedTuple):
-    """What a saved rejector was fitted on."""
+    @property
+    def predicts(self) -> bool:
+        return not self.is_log or self.prediction is not None
 
-    classes: int | None = None
-    titles: Sequence[str] | None = None
-    kind: str | None = None
-    reference_kind: str | None = None
+    @property
+    def is_graded(self) -> bool:
+        """Whether the log itself says how the model did."""
+        return self.error is not None or self.loss is not None
+
+    @property
+    def score_role(self) -> str | None:
+        log = self.source.log
+        return next((x for x in roles.SCORES if log and x in log.values), None)
+
+    def logits(self, picked: Picked) -> np.ndarray | None:
+        return None if self.is_log else kinds.to_logits(self.source, self.kind, picked)
+
+    def logged(self, picked: Picked) -> np.ndarray | None:
+        log, role = self.source.log, self.score_role
+        if log is None or role is None:
+            return None
+        return outputs.logged({name: x[picked] for name, x in log.values.items()}, role)
 
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
-    model: Outputs
-    reference: Outputs | None
+    model: Model
+    reference: Model | None
+    features: Source | None
+    kept: np.ndarray  # the positions in the files of the rows that are not ignored
     labels: np.ndarray | None  # of the kept rows
     unsure_base: str | None  # the labels' name, if nothing says that they count from 0
-    keep: np.ndarray  # false at ignored rows
+    extra: dict[str, np.ndarray]  # the user's own scores, of the kept rows
+    classes: int | None
     warnings: list[str]
 
     @property
-    def classes(self) -> int:
-        return self.model.source.classes
+    def rows(self) -> int:
+        return self.kept.size
 
-    def true_labels(self) -> np.ndarray:
-        if self.labels is None:
-            raise ValueError("labels are needed; give the true class of each row")
-        return self.labels
+    @property
+    def width(self) -> int:
+        """The most values that one input has in a row."""
+        reference = self.reference and self.reference.source
+        return max(x.width for x in (self.model.source, reference, self.features) if x)
+
+    @property
+    def judged_by(self) -> str | None:
+        """What says whether the model is right: "log", "labels", "reference" or nothing."""
+        if self.model.is_graded:
+            return "log"
+        if self.labels is not None:
+            return "labels"
+        return "reference" if "two predictions" in self._offers() else None
+
+    @property
+    def at_hand(self) -> set[str]:
+        """The needs of the catalogue that these inputs meet."""
+        return self._offers() | ({"losses"} if self.judged_by else set())
+
+    def _offers(self) -> set[str]:
+        model, reference = self.model, self.reference
+        met = {
+            "reference": reference and not reference.is_log,
+            "more to learn from": reference or self.features,
+            "two predictions": reference and reference.predicts and model.predicts,
+        }
+        own = catalogue.offered_by(model.kind, model.source.classes, model.source.width)
+        return ({model.score_role or ""} if model.is_log else own) | {x for x in met if met[x]}
+
+    def batch(self, at: np.ndarray) -> Batch:
+        """The kept rows at these positions, which must rise."""
+        places = self.kept[at]
+        together = places[-1] - places[0] == places.size - 1
+        picked = slice(places[0], places[-1] + 1) if together else places
+        with np.errstate(over="ignore"):
+            features = self.features and self.features.take(picked).astype(np.float32)
+        reference = self.reference and self.reference.logits(picked)
+        return Batch(self.model.logits(picked), reference, features, self.model.logged(picked))
 
     def inputs(self) -> dict[str, dict[str, str]]:
         """What each input was taken to be."""
+        found: dict[str, Any] = {"model": self.model, "reference": self.reference}
+        found["features"] = self.features and (self.features, f"{self.features.width} a row")
         return {
-            role: {"name": x.source.name, "kind": x.kind, "notes": "; ".join(x.source.notes)}
-            for role, x in (("model", self.model), ("reference", self.reference))
+            role: {"name": x[0].name, "kind": x[1], "notes": "; ".join(x[0].notes)}
+            for role, x in found.items()
             if x
         }
 
-
-def load(
-    model: Any, labels: Any, reference: Any, options: ReadOptions, expected: Expected
-) -> Dataset:
-    check(options)
-    warnings: list[str] = []
-    sources = _open(
-        {"model": model, "labels": labels, "reference": reference}, options, expected.titles
-    )
-    first = _named(sources.pop("model"), options.get("classes"))
-    if expected.classes not in (None, first.classes):
-        raise ValueError(
-            f"{first.name} has {first.classes} classes (shape {first.shape}), but the rejector "
-            f"was fitted on {expected.classes}; outputs are [rows, classes], even for one row"
-        )
-    first = align.classes(first, expected.titles, "the rejector", warnings)
-    for role, source in sources.items():
-        source = align.rows(source, first, options.get("align"))
-        sources[role] = align.classes(source, first.titles, first.name, warnings)
-    pair = list(sources.values())
-    if len(pair) == 2 and align.rows(pair[0], pair[1], options.get("align")) is not pair[0]:
-        raise ValueError(
-            f"the labels and the reference list their ids in different orders, and {first.name} "
-            "has none to match them to; add its ids, or give --align position"
-        )
-
-    keep, indices, unsure = np.ones(first.rows, bool), None, None
-    if "labels" in sources:
-        given = sources["labels"]
-        indices, sure = class_indices(
-            given, first, options.get("ignore_label"), options.get("label_base")
-        )
-        keep, unsure = indices != IGNORED, None if sure else given.name
-        indices = indices[keep]
-
-    def outputs(source: Source, given: str | None, before: str | None, flag: str) -> Outputs:
-        if source.dtype.kind not in "biuf" and source.dtype.name != "bfloat16":
-            raise ValueError(f"{source.name} must hold real numbers, not {source.dtype}")
-        return Outputs(source, given or kinds.settle(source, keep, before, flag, warnings))
-
-    second = None
-    if "reference" in sources:
-        _check_pair(first, sources["reference"])
-        second = outputs(
-            sources["reference"],
-            options.get("reference_kind"),
-            expected.reference_kind,
-            "--reference-kind",
-        )
-    own = outputs(first, options.get("kind"), expected.kind, "--kind")
-    return Dataset(own, second, indices, unsure, keep, warnings)
-
-
-def _open(
-    given: dict[str, Any], options: ReadOptions, known: Sequence[str] | None
-) -> dict[str, Source]:
-    roles = [role for role, x in given.items() if x is not None or role == "model"]
-    readings = [read(given[role], role, options, given["labels"], known) for role in roles]
-    return dict(zip(roles, align.agree(readings), strict=True))
-
-
-def _named(source: Source, classes: Sequence[Any] | None) -> Source:
-    if classes is None:
-        if source.width == 1 and source.titles and names.is_class_zero(source.titles[0]):
+    def check_reading(self, prediction: np.ndarray | None) -> None:
+        """Stop where the labels show, given every kept row's prediction, that a guess was wrong."""
+        if self.labels is None or prediction is None:
+            return
+        if self.unsure_base:
+            labels.check_base(self.unsure_base, self.labels, prediction)
+        source = self.model.source
+        flipped = source.width == 1 and source.column_class == 0 and self.rows >= ENOUGH_ROWS
+        if flipped and (prediction == 1 - self.labels).mean() > 0.5:
             raise ValueError(
-                f"{source.name}: its one column, {source.titles[0]!r}, may be class 0 or class 1; "
-                "give --classes 1,0 if it is class 0, or --classes 0,1"
+                f"{source.name} is titled after the first class, but fits the labels as the "
+                "second; give --classes 0,1 if it is class 1, or a column for each class"
             )
-        return source
-    titles = tuple(
-        str(x).strip() for x in (classes.split(",") if isinstance(classes, str) else classes)
-    )
-    if len(set(titles)) != len(titles) or len(titles) != source.classes:
-        raise ValueError(f"classes must be {source.classes} different names, as in {source.name}")
-    return dataclasses.replace(source, titles=titles)
-
-
-def _check_pair(model: Source, reference: Source) -> None:
-    flat = 1 in (len(model.leading), len(reference.leading))
-    same_rows = model.rows == reference.rows if flat else model.leading == reference.leading
-    if not same_rows or model.classes != reference.classes:
-        flipped = model.shape == reference.shape[::-1]
-        raise ValueError(
-            f"{reference.name} has shape {reference.shape}, but {model.name} has {model.shape}; "
-            + ("one of them is transposed" if flipped else "they need the same rows and classes")
-        )

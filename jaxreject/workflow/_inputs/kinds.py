@@ -2,29 +2,31 @@
 
 import numpy as np
 
-from jaxreject._core.probabilities import logits_from_probs
-from jaxreject.workflow._inputs.source import Source, chunks
+from jaxreject._policy import outputs
+from jaxreject._policy.outputs import LOGARITHMIC, ROUNDING
+from jaxreject.workflow._formats.lazy import Picked, chunks, positions
+from jaxreject.workflow._inputs.source import Source
 from jaxreject.workflow._progress import track
 
-LOGARITHMIC = ("logits", "log-probabilities")
-_SUM_SLACK = 0.03  # rows rounded to two decimals still count as probabilities
+SUM_SLACK = 0.03  # rows rounded to two decimals still count as probabilities
 _GLANCE = 32  # rows
-_ROUNDING = 1e-4  # how far outside [0, 1] a stored probability may stray
 
 
-def settle(
+def find(
     source: Source, keep: np.ndarray, before: str | None, option: str, warnings: list[str]
 ) -> str:
     """The kind of the kept rows, or the kind a rejector was fitted on `before`.
 
     `option` is the flag that overrides it.
     """
+    if source.listing and source.listing.kind:
+        return source.listing.kind
     if before is None:
         return _detect(source, keep, option, warnings)
     if before in LOGARITHMIC and source.width > 1:
         # The reverse mistake shows up as negative probabilities; this one would pass unseen.
         head = source.take(slice(0, min(source.rows, _GLANCE))).astype(np.float64)
-        if (head >= 0).all() and (np.abs(head.sum(-1) - 1) <= _SUM_SLACK).all():
+        if (head >= 0).all() and (np.abs(head.sum(-1) - 1) <= SUM_SLACK).all():
             message = (
                 f"{source.name} looks like probabilities, but the rejector was fitted on "
                 f"{before}; say which it is with {option}"
@@ -44,19 +46,19 @@ def _detect(source: Source, keep: np.ndarray, option: str, warnings: list[str]) 
     if not filled.any():
         raise ValueError(f"{source.name} holds only zeros")
     index, low, high, total, whole = (x[filled] for x in (index, low, high, total, whole))
-    signless = low >= -_ROUNDING
-    unit = signless & (np.abs(total - 1) <= _SUM_SLACK)
+    signless = low >= -ROUNDING
+    unit = signless & (np.abs(total - 1) <= SUM_SLACK)
     if unit.all():
         return "probabilities"
     if signless.all() and whole.all():
         return "counts"
-    hundred = signless & (np.abs(total - 100) <= 100 * _SUM_SLACK)
+    hundred = signless & (np.abs(total - 100) <= 100 * SUM_SLACK)
     if hundred.all():
         return "percentages"
-    if (np.abs(log_total[filled]) <= _SUM_SLACK).all():
+    if (np.abs(log_total[filled]) <= SUM_SLACK).all():
         return "log-probabilities"
     fits = unit if unit.sum() >= hundred.sum() else hundred
-    if fits.mean() > 0.5 or (signless.all() and high.max() <= 1 + _ROUNDING):
+    if fits.mean() > 0.5 or (signless.all() and high.max() <= 1 + ROUNDING):
         odd = np.argmin(fits)
         raise ValueError(
             f"{source.place(index[odd])}: the file looks like probabilities, but this row sums "
@@ -71,42 +73,31 @@ def _detect(source: Source, keep: np.ndarray, option: str, warnings: list[str]) 
     return "logits"
 
 
-def to_logits(source: Source, kind: str, rows: slice, keep: np.ndarray) -> np.ndarray:
-    """The given rows as float32 logits; rows that are not kept may hold anything."""
-    values = source.take(rows)
-    if kind in LOGARITHMIC and source.width > 1:
-        with np.errstate(over="ignore"):
-            return values.astype(np.float32, copy=False)
-    values = np.where(keep[rows, None], values.astype(np.float64), np.nan)
-    if kind == "logits":
-        return np.hstack([np.minimum(-values, 0), np.minimum(values, 0)]).astype(np.float32)
-    if kind == "log-probabilities":
-        values = np.hstack([-np.expm1(np.minimum(values, 1)), np.exp(np.minimum(values, 1))])
-    elif source.width == 1:
-        if kind == "counts":
-            raise ValueError(f"{source.name} has one column, but counts need one for each class")
-        values = values / (100 if kind == "percentages" else 1)
-        values = np.hstack([1 - values, values])
-    wrong = (values < -_ROUNDING).any(-1)
+def to_logits(source: Source, kind: str, picked: Picked) -> np.ndarray:
+    """The picked rows as float32 logits."""
+    try:
+        logits, wrong = outputs.to_logits(source.take(picked), kind, source.column_class)
+    except ValueError as error:
+        raise ValueError(f"{source.name}: {error}") from error
     if wrong.any():
-        row = rows.start + int(np.argmax(wrong))
+        row = int(positions(picked)[wrong.argmax()])
         raise ValueError(f"{source.place(row)}: a value is out of range for {kind}")
-    return np.asarray(logits_from_probs(np.maximum(values, 0)), np.float32)
+    return logits
 
 
 def _summarise(source: Source, keep: np.ndarray) -> list[np.ndarray]:
     """For each kept row without NaN: its index, least, largest, sum, wholeness and log-sum-exp."""
     parts = []
-    for rows in track(list(chunks(source.rows, source.width)), f"Checking {source.name}"):
-        x = source.take(rows)
+    for span in track(list(chunks(source.rows, source.width)), f"Checking {source.name}"):
+        x = source.take(span)
         with np.errstate(all="ignore"):
             x = x.astype(np.float32, copy=False)
             low, high, total = x.min(-1), x.max(-1), x.sum(-1)
-            use = keep[rows] & ~np.isnan(low) & ((high > -np.inf) | (source.width == 1))
-            signed = (low[use] < -_ROUNDING).any()
+            use = keep[span] & ~np.isnan(low) & ((high > -np.inf) | (source.width == 1))
+            signed = (low[use] < -ROUNDING).any()
             whole = np.zeros_like(use) if signed else (x == np.round(x)).all(-1)
-            log_total = high if (high[use] > _SUM_SLACK).all() else np.log(np.exp(x).sum(-1))
-        index = np.arange(rows.start, rows.stop)
+            log_total = high if (high[use] > SUM_SLACK).all() else np.log(np.exp(x).sum(-1))
+        index = positions(span)
         parts.append([y[use] for y in (index, low, high, total, whole, log_total)])
     columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
     if columns[0].size == 0:
@@ -117,7 +108,7 @@ def _summarise(source: Source, keep: np.ndarray) -> list[np.ndarray]:
 def _detect_column(
     source: Source, low: float, high: float, whole: bool, option: str, warnings: list[str]
 ) -> str:
-    if low >= -_ROUNDING and high <= 1 + _ROUNDING:
+    if low >= -ROUNDING and high <= 1 + ROUNDING:
         return "probabilities"
     if low < 0 < high:
         return "logits"

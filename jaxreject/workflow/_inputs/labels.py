@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from jaxreject.workflow._inputs import names
-from jaxreject.workflow._inputs.source import Source, chunks
+from jaxreject.workflow._formats.lazy import chunks
+from jaxreject.workflow._inputs import classes, names
+from jaxreject.workflow._inputs.source import Source
 
 IGNORED = -1
 
@@ -14,14 +15,7 @@ def class_indices(
     """The indices, and whether their base is certain."""
     if source.rows == model.rows and source.width == model.classes and source.dtype.kind in "biuf":
         return _from_one_hot(source), True
-    if source.shape not in (model.leading, (*model.leading, 1), (model.rows,), (model.rows, 1)):
-        flipped = model.width == source.rows * source.width > 1
-        raise ValueError(
-            f"{source.name} has shape {source.shape}, but {model.name} has {model.rows} rows "
-            f"(shape {model.shape})"
-            + ("; is it transposed? Classes go last" if flipped else "")
-            + ("; pick the labels as FILE:COLUMN" if source.titles else "")
-        )
+    check_one_a_row(source, model)
     values = source.whole().ravel()
     if values.dtype.kind in "USO":
         values = values.astype(str)
@@ -31,7 +25,28 @@ def class_indices(
             return _from_names(source, model, values, ignore), True
     if values.dtype.kind not in "biuf":
         raise ValueError(f"{source.name} must hold class numbers or names, not {values.dtype}")
-    values = values.astype(np.float64)
+    classes.check_ordered(model, f"{source.name} gives them by number")
+    return _from_numbers(source, model, values.astype(np.float64), ignore, base)
+
+
+def is_one_a_row(source: Source, model: Source) -> bool:
+    return source.shape in (model.leading, (*model.leading, 1), (model.rows,), (model.rows, 1))
+
+
+def check_one_a_row(source: Source, model: Source) -> None:
+    if not is_one_a_row(source, model):
+        flipped = model.width == source.rows * source.width > 1
+        raise ValueError(
+            f"{source.name} has shape {source.shape}, but {model.name} has {model.rows} rows "
+            f"(shape {model.shape})"
+            + ("; is it transposed? Classes go last" if flipped else "")
+            + ("; pick the labels as FILE:COLUMN" if source.titles else "")
+        )
+
+
+def _from_numbers(
+    source: Source, model: Source, values: np.ndarray, ignore: int | None, base: int | None
+) -> tuple[np.ndarray, bool]:
     used = np.ones(values.size, bool) if ignore is None else values != ignore
     if not used.any():
         raise ValueError(f"every label in {source.name} is the ignored label {ignore}")
@@ -91,7 +106,7 @@ def _from_names(
     elif titles and len(distinct) == 2:  # one column, named after its class
         positive = [x for x in distinct if names.names_class(titles[0], x)]
         if positive:
-            loose = {x: int(x == positive[0]) for x in distinct}
+            loose = {x: int((x == positive[0]) == model.column_class) for x in distinct}
     indices = np.array([exact.get(x, loose.get(names.folded(x), -2)) for x in found])[inverse]
     if (indices == -2).any():
         numeric = np.char.isdigit(values)
@@ -107,12 +122,12 @@ def _from_names(
 
 def _from_one_hot(source: Source) -> np.ndarray:
     labels = []
-    for rows in chunks(source.rows, source.width):
-        values = source.take(rows)
+    for span in chunks(source.rows, source.width):
+        values = source.take(span)
         wrong = ((values == 1).sum(-1) != 1) | ((values == 0).sum(-1) != source.width - 1)
         if wrong.any():
             raise ValueError(
-                f"{source.place(rows.start + int(np.argmax(wrong)))}: not a one-hot row; "
+                f"{source.place(span.start + int(np.argmax(wrong)))}: not a one-hot row; "
                 "pick a column as FILE:COLUMN, or give soft labels and votes as --reference"
             )
         labels.append((values == 1).argmax(-1).astype(np.int32))

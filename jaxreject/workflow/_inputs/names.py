@@ -13,6 +13,14 @@ _INDEX = re.compile(r"|#|index|idx|row|unnamed:_\d+|__index_level_\d+__|__index_
 _NUMBER = re.compile(r"-?\d+(\.0)?")
 _ID = re.compile(r"(__index__)?((.*_)?(id|uid|uuid)|file_?(name|path))")
 _OUTPUT = re.compile(r"(p|probs?|proba|probability|logits?|score)(_.+|\d+)")
+_OF_CLASS = re.compile(
+    r"(\.?pred|p|probs?|proba|probability|logits?|score|class)(_class)?"
+    r"([_.](?P<word>.+)|(?P<number>\d+)|\((\w+_?=_?)?(?P<bracket>.+)\))"
+)
+_CONFIDENCE = re.compile(r"(.*[_.])?(confidence|conf|certainty|(max|top1?)_?(prob\w*|score))s?")
+_PLAIN_SCORE = re.compile(r"(score|prob|proba|probability|log_?prob)s?")
+_CORRECT = re.compile(r"(.*[_.])?(correct|correctness)")
+_ANSWER = re.compile(r"(.*[_.])?(pred(icted|iction)?s?(_?(label|class))?|answers?)")
 _SUMMARY = re.compile(r"(.*_)?(loss|confidence|conf|entropy|margin|uncertainty|weight|max_prob)")
 
 
@@ -33,6 +41,24 @@ def is_prediction(name: str) -> bool:
     return _matches(_PREDICTION, name)
 
 
+def is_answer(name: str) -> bool:
+    """A prediction under any model's prefix."""
+    return is_prediction(name) or _matches(_ANSWER, name)
+
+
+def is_confidence(name: str) -> bool:
+    return _matches(_CONFIDENCE, name)
+
+
+def may_be_confidence(name: str) -> bool:
+    """A title that names no class, as that of a top-1 log's score does not."""
+    return is_confidence(name) or _matches(_PLAIN_SCORE, name)
+
+
+def is_correctness(name: str) -> bool:
+    return _matches(_CORRECT, name)
+
+
 def is_id(name: str) -> bool:
     camel = re.sub(r"(?<=[a-z])(Id|ID)$", "_id", name)
     return _matches(_ID, camel) and not is_label(camel)
@@ -42,22 +68,24 @@ def is_index(name: str) -> bool:
     return _matches(_INDEX, name) and not is_id(name)
 
 
-def stranger(titles: Sequence[str]) -> str | None:
+def odd_one_out(titles: Sequence[str]) -> str | None:
     """A title that does not look like one of the classes beside it."""
     marked = [x for x in titles if _matches(_OUTPUT, x)]
     odd = [x for x in titles if x not in marked and (len(marked) > 1 or _matches(_SUMMARY, x))]
     return odd[0] if odd and len(titles) > 1 else None
 
 
-def is_class_zero(title: str) -> bool:
-    return _matches(_OUTPUT, title) and bool(re.search(r"\D0$", title))
+def class_in(title: str) -> str | None:
+    """The class that a title such as .pred_0, prob_cat or P(y=1) names after its prefix."""
+    found = _OF_CLASS.fullmatch(folded(title))
+    return found and (found["word"] or found["number"] or found["bracket"])
 
 
 def names_class(title: str, name: str) -> bool:
     """Whether a lone column, such as spam or prob_spam, is titled after this class."""
     title, name = folded(title), folded(name)
     first, _, rest = title.partition("_")
-    return name == title or (name == rest and first not in ("no", "not", "non"))
+    return name in (title, class_in(title)) or (name == rest and first not in ("no", "not", "non"))
 
 
 def classes(titles: Sequence[str]) -> tuple[str, ...]:
@@ -86,6 +114,11 @@ def numbers(titles: Sequence[str] | None) -> list[int] | None:
         if short and all(map(_NUMBER.fullmatch, short))
         else None
     )
+
+
+def shared_prefix(titles: Sequence[str]) -> str:
+    """The whole words that several titles start with."""
+    return re.sub(r"[^\W_]+$", "", _shared_start(titles)) if len(titles) > 1 else ""
 
 
 def _shared_start(texts: Sequence[str]) -> str:

@@ -1,9 +1,10 @@
 """The settings for reading inputs."""
 
 from collections.abc import Sequence
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
-KINDS = ("logits", "log-probabilities", "probabilities", "percentages", "counts")
+from jaxreject._policy.outputs import KINDS
+
 CHOICES: dict[str, tuple[Any, ...]] = {
     "kind": KINDS,
     "reference_kind": KINDS,
@@ -37,6 +38,29 @@ class ReadOptions(TypedDict, total=False):
     decimal: str | None
     id_column: str | None
     align: str | None
+
+
+class Expected(NamedTuple):
+    """What a saved rejector was fitted on."""
+
+    classes: int | None = None
+    titles: Sequence[str] | None = None
+    kind: str | None = None
+    reference_kind: str | None = None
+    column_class: int = 1
+    log_columns: dict[str, str | None] | None = None
+    features: int | None = None
+    feature_names: Sequence[str] | None = None
+
+
+def class_names(options: ReadOptions) -> tuple[str, ...] | None:
+    given = options.get("classes")
+    if given is None:
+        return None
+    titles = tuple(str(x).strip() for x in (given.split(",") if isinstance(given, str) else given))
+    if len(set(titles)) != len(titles):
+        raise ValueError(f"classes must be {len(titles)} different names")
+    return titles
 
 
 def check(options: ReadOptions) -> None:

@@ -1,107 +1,112 @@
-"""The one way in: a path, FILE:KEY, an array, a frame or a tensor becomes a Source."""
+"""Opening every input of a command, with each file read once."""
 
-import os
-from collections.abc import Sequence
+import functools
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from jaxreject.workflow._inputs import binary
-from jaxreject.workflow._inputs.options import ReadOptions
-from jaxreject.workflow._inputs.source import Source, in_memory
-
-_ARRAYS = {
-    ".npy": binary.read_npy,
-    ".npz": binary.read_npz,
-    ".safetensors": binary.read_safetensors,
-}
-_TEXT = (".csv", ".tsv", ".tab", ".txt", ".dat", "")
-_JSON = (".jsonl", ".ndjson", ".json")
-_PARQUET = (".parquet", ".pq")
-_PICKLES = (".pkl", ".pickle", ".pt", ".pth", ".joblib", ".ckpt")
+from jaxreject._policy.outputs import LOG
+from jaxreject.workflow._formats import opening
+from jaxreject.workflow._formats.binary import Archive
+from jaxreject.workflow._formats.lazy import Lazy
+from jaxreject.workflow._inputs import align, logs, names, roles
+from jaxreject.workflow._inputs.options import Expected, ReadOptions
+from jaxreject.workflow._inputs.source import Source
 
 
-def read(
-    given: Any, role: str, options: ReadOptions, labels: Any, known: Sequence[str] | None
+class _Request(NamedTuple):
+    """An input. Its `name` is its purpose, or "extra" and the score's name."""
+
+    name: str
+    given: Any
+    path: Path | None = None
+    key: str | None = None
+
+    @property
+    def purpose(self) -> str:
+        return self.name.partition(" ")[0]
+
+    def shares_file(self, other: "_Request") -> bool:
+        return bool(self.path and other.path and self.path.samefile(other.path))
+
+
+def read_all(given: dict[str, Any], options: ReadOptions, expected: Expected) -> dict[str, Source]:
+    """Each input by name, the model first, read so that their rows agree where they can."""
+    requests = [
+        _Request(name, x, *(opening.locate(x) if opening.is_path(x) else ()))
+        for name, x in given.items()
+    ]
+    picked = {title for request in requests for title in roles.in_key(request.key)}
+    hints = opening.Hints(
+        lambda cell: names.is_label(cell) or names.is_id(cell) or cell in picked,
+        options.get("header"),
+        options.get("decimal"),
+    )
+    from_file = functools.cache(lambda path: opening.from_file(path, hints))
+    readings = []
+    for request in requests:
+        if isinstance(request.given, Mapping):
+            readings.append([_from_mapping(request)])
+            continue
+        name, given_as, path, _ = request
+        opened = from_file(path) if path else opening.from_memory(given_as, name)
+        others = {x.name: x.key for x in requests if x is not request and x.shares_file(request)}
+        readings.append(_readings(opened, request, others, options, expected))
+    return dict(zip(given, align.agree(readings), strict=True))
+
+
+def _from_mapping(request: _Request) -> Source:
+    if request.purpose in ("labels", "features"):
+        raise ValueError(f"{request.name} must be an array or a frame, not a dict")
+    return logs.from_mapping(request.given, request.name)
+
+
+def _readings(
+    opened: opening.Opened,
+    request: _Request,
+    others: dict[str, str | None],
+    options: ReadOptions,
+    expected: Expected,
 ) -> list[Source]:
-    """Every way to read an input, the likeliest first. `labels` may name a column of this file."""
-    path, key, label_key = None, None, None
-    if is_path(given):
-        path, key = locate(given)
-        if path.stat().st_size == 0:
-            raise ValueError(f"{path} is empty")
-        if path.suffix.lower() in _ARRAYS:
-            return [_ARRAYS[path.suffix.lower()](path, key)]
-        if is_path(labels) and path.samefile(locate(labels)[0]):
-            label_key = locate(labels)[1]
-        tables = _tables(path, key or label_key, options)
-    elif hasattr(given, "iloc"):
-        from jaxreject.workflow._inputs import records
+    if isinstance(opened, Lazy | Archive):
+        found = _from_arrays(opened, request, expected)
+        fitted = [x for x in roles.SCORES if x in (expected.log_columns or ())]
+        bare = request.purpose == "model" and expected.kind == LOG and not found.log
+        return [logs.from_column(found, fitted[0]) if bare and found.width == 1 else found]
+    from jaxreject.workflow._inputs import tables
 
-        tables = [records.from_pandas(given, role)]
-    else:
-        return [in_memory(role, _array(given, role))]
-    from jaxreject.workflow._inputs import columns
-
-    found, errors = [], []
-    for table in tables:
+    readings, errors = [], []
+    for table in opened:
         try:
-            if role == "labels":
-                found.append(columns.labels(table, key, options.get("id_column")))
-            else:
-                found.append(
-                    columns.outputs(table, key, label_key, options.get("id_column"), known)
-                )
+            how = request.purpose, request.key, others, options.get("id_column"), expected
+            readings.append(tables.read(table, *how))
         except ValueError as error:
             errors.append(error)
-    if not found:
+    if not readings:
         raise errors[0]
-    return found
+    return readings
 
 
-def is_path(given: Any) -> bool:
-    return isinstance(given, str | os.PathLike)
+def _from_arrays(opened: Lazy | Archive, request: _Request, expected: Expected) -> Source:
+    key = request.key
+    if isinstance(opened, Lazy):
+        if key is not None:
+            raise ValueError(f"{opened.name} holds a single array; leave out ':{key}'")
+        return Source.of(opened, called=request.path.stem if request.path else "")
+    found = _roles_in(opened, request, expected)
+    if not found:
+        return Source.of(opened.pick(key), called=key or "")
+    arrays = {role: opened.pick(x).whole() for role, x in found.items()}
+    return logs.source(f"{opened.name}:{key}" if key else opened.name, arrays, found)
 
 
-def locate(given: str | os.PathLike[str]) -> tuple[Path, str | None]:
-    """The longest start of the text that names a file, and the key after its colon."""
-    text = os.fspath(given)
-    for cut in (len(text), *(i for i in reversed(range(len(text))) if text[i] == ":")):
-        if os.path.isfile(text[:cut]):
-            return Path(text[:cut]), text[cut + 1 :] or None
-    raise ValueError(
-        f"{text} is not a regular file" if os.path.exists(text) else f"{text}: no such file"
-    )
-
-
-def _tables(path: Path, key: str | None, options: ReadOptions) -> list[Any]:
-    from jaxreject.workflow._inputs import delimited, records
-
-    suffix = path.suffix.lower()
-    try:
-        if suffix in _TEXT:
-            return delimited.read(path, key, options.get("header"), options.get("decimal"))
-        if suffix in _JSON + _PARQUET:
-            return [(records.read_json if suffix in _JSON else records.read_parquet)(path)]
-    except UnicodeError as error:
-        raise ValueError(
-            f"{path} is cut short or in an unknown encoding; save it as UTF-8"
-        ) from error
-    problem = (
-        "is a pickle, which is never loaded" if suffix in _PICKLES else "is of no known format"
-    )
-    raise ValueError(f"{path} {problem}; save it as {', '.join(_ARRAYS)}, .csv, .parquet or .jsonl")
-
-
-def _array(given: Any, role: str) -> np.ndarray:
-    if hasattr(given, "detach"):  # PyTorch; NumPy knows neither its gradients nor its bfloat16
-        given = given.detach().cpu()
-        given = (given.float() if "bfloat16" in str(given.dtype) else given).numpy()
-    if isinstance(given, np.ma.MaskedArray):
-        given = np.ma.filled(given.astype(np.float64), np.nan)
-    try:
-        array = np.asarray(given)
-        return np.array(array.tolist()) if array.dtype == object else array
-    except ValueError as error:
-        raise ValueError(f"{role} is ragged; every row needs the same number of values") from error
+def _roles_in(archive: Archive, request: _Request, expected: Expected) -> dict[str, str] | None:
+    if request.purpose in ("labels", "features"):
+        return None
+    if stated := roles.stated(request.key, archive.keys, archive.name):
+        return stated
+    fitted = {r: x for r, x in (expected.log_columns or {}).items() if x and x in archive.keys}
+    if request.key is None and fitted.keys() & set(roles.SCORES):
+        return fitted
+    titled = roles.titled(request.key, archive.keys)
+    return titled if "confidence" in titled and len(titled) > 1 else None

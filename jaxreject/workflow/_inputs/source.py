@@ -1,81 +1,90 @@
-"""An input array, wherever it lies, that can be read a few rows at a time."""
+"""An input's values, with what its table knows about them."""
 
-import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import dataclasses
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-CHUNK = 2**20  # values held at once
+from jaxreject.workflow._formats.lazy import Lazy
+
+ENOUGH_ROWS = 10  # to tell a column's nature from its values
 
 
-@dataclass(frozen=True)
-class Source:
-    """`take(rows)` gives those rows as [rows, width]; all axes but the last count as rows."""
+class Log(NamedTuple):
+    """One array for each role, with one value a row, and the title of the column it came from."""
 
-    name: str
-    shape: tuple[int, ...]
-    dtype: np.dtype
-    take: Callable[[slice], np.ndarray]
-    # What a table knows beyond its values.
+    values: dict[str, np.ndarray]
+    titles: dict[str, str | None]
+
+
+class Listing(NamedTuple):
+    """Rows that list names with values: row i holds the entries from ends[i] to ends[i + 1]."""
+
+    ends: np.ndarray
+    column: np.ndarray  # of each entry, as a position among the titles
+    value: np.ndarray
+    kind: str | None  # if the entries say what they hold
+    ordered: bool  # whether the titles' order is the user's own
+
+
+@dataclasses.dataclass(frozen=True)
+class Source(Lazy):
     titles: tuple[str, ...] | None = None
     ids: np.ndarray | None = None
     index: np.ndarray | None = None
     lines: np.ndarray | None = None
+    called: str = ""  # the key or the file's name, which is all the title that an array has
+    column_class: int = 1  # the class that a lone column belongs to
+    log: Log | None = None
+    listing: Listing | None = None
     notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
     doubt: str | None = None
 
-    @property
-    def leading(self) -> tuple[int, ...]:
-        return self.shape[:-1] if len(self.shape) > 1 else self.shape
-
-    @property
-    def rows(self) -> int:
-        return math.prod(self.leading)
-
-    @property
-    def width(self) -> int:
-        return self.shape[-1] if len(self.shape) > 1 else 1
+    @classmethod
+    def of(cls, array: Lazy, **known: Any) -> Self:
+        return cls(array.name, array.shape, array.dtype, array.take, **known)
 
     @property
     def classes(self) -> int:
         """One column stands for two classes."""
         return max(self.width, 2)
 
-    def whole(self) -> np.ndarray:
-        return self.take(slice(0, self.rows)).reshape(self.shape)
+    @property
+    def title(self) -> str:
+        """What a lone column is called."""
+        return self.titles[0] if self.titles and len(self.titles) == 1 else self.called
+
+    @property
+    def is_real(self) -> bool:
+        return self.dtype.kind in "biuf" or self.dtype.name == "bfloat16"
 
     def place(self, row: int) -> str:
         if self.lines is not None:
             return f"{self.name}, line {self.lines[row]}"
         return f"{self.name}, row {row} (counted from 0)"
 
+    def noting(self, note: str) -> Self:
+        return dataclasses.replace(self, notes=(*self.notes, note))
 
-def chunk_rows(width: int) -> int:
-    return max(1, CHUNK // max(width, 2))
+    def warning(self, warning: str) -> Self:
+        return dataclasses.replace(self, warnings=(*self.warnings, warning))
 
+    def at(self, order: np.ndarray) -> Self:
+        """These rows, in this order."""
 
-def chunks(rows: int, width: int) -> Iterator[slice]:
-    size = chunk_rows(width)
-    return (slice(start, min(start + size, rows)) for start in range(0, rows, size))
+        def reordered(x: np.ndarray | None) -> np.ndarray | None:
+            return None if x is None else x[order]
 
-
-def lazy(name: str, open_array: Callable[[], np.ndarray]) -> Source:
-    """A source that opens its array anew for each read, so a mapped file never stays resident."""
-    first = open_array()
-    if first.ndim == 0 or first.size == 0:
-        raise ValueError(f"{name} holds no rows (its shape is {first.shape})")
-
-    def take(rows: slice) -> np.ndarray:
-        array = open_array()
-        if array.ndim <= 2 or array.flags.c_contiguous:
-            part = array.reshape(-1, array.shape[-1] if array.ndim > 1 else 1)[rows]
-        else:
-            part = array[np.unravel_index(np.arange(rows.start, rows.stop), array.shape[:-1])]
-        return np.array(part, dtype=part.dtype.newbyteorder("="), order="C")
-
-    return Source(name, first.shape, first.dtype, take)
-
-
-def in_memory(name: str, array: np.ndarray) -> Source:
-    return lazy(name, lambda: array)
+        log = self.log and self.log._replace(
+            values={role: x[order] for role, x in self.log.values.items()}
+        )
+        return dataclasses.replace(
+            self,
+            shape=(order.size, self.width),
+            take=lambda picked: self.take(order[picked]),
+            ids=reordered(self.ids),
+            index=reordered(self.index),
+            lines=reordered(self.lines),
+            log=log,
+        )

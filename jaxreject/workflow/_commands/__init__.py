@@ -1,0 +1,1 @@
+"""One file a command, each a short list of steps."""

@@ -1,0 +1,112 @@
+"""Which score ranks a model's errors best."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Unpack
+
+from jaxreject._core import checks
+from jaxreject._policy import batch, catalogue
+from jaxreject._policy.batch import Settings
+from jaxreject.workflow._formats.writing import write_json
+from jaxreject.workflow._inputs import loading
+from jaxreject.workflow._inputs.dataset import Dataset
+from jaxreject.workflow._inputs.options import ReadOptions
+from jaxreject.workflow._judging import comparing
+from jaxreject.workflow._results import Comparison
+from jaxreject.workflow._scoring import training
+from jaxreject.workflow._scoring.scored import check_loss, loss_name
+
+
+def compare(
+    model: Any,
+    labels: Any = None,
+    reference: Any = None,
+    *,
+    lam: float = 2.0,
+    out: str | os.PathLike[str] | None = None,
+    learn: bool = True,
+    resamples: int = 1000,
+    seed: int = 0,
+    loss: str = "zero_one",
+    features: Any = None,
+    extra: Mapping[str, Any] | Sequence[str] | None = None,
+    **options: Unpack[ReadOptions],
+) -> Comparison:
+    """Rank the model's errors by every score that applies, against its own confidence.
+
+    Each input is a path or an array; a log is "FILE:ROLE=COLUMN,..." or a dict of arrays by role.
+    Without labels or a log's own grades, an error is disagreement with the reference. `loss` is
+    "zero_one", "log_loss" or "brier". `lam` sets the Bhattacharyya skew, and must be above 1.
+    With `learn` and a reference or `features`, learned scores join in, cross-fitted over five
+    folds. `extra` maps names to your own scores, higher where more doubtful. `out` is a folder for
+    comparison.json and risk_coverage.png. Bad input raises ValueError.
+
+    >>> found = compare([[3.0, -1.0], [0.2, -0.1], [-2.0, 2.5]], [0, 1, 1])
+    >>> print(f"{found.scores['least_confidence'].aurc:.4f}")
+    0.1111
+    """
+    settings = batch.checked(lam, loss)
+    checks.count("resamples", resamples)
+    if features is not None and not learn:
+        raise ValueError("only a learned score uses features; leave out --features or --no-learn")
+    given = {"model": model, "labels": labels, "reference": reference, "features": features}
+    data = loading.load(given | _extra_inputs(extra), options)
+    result = _compare(data, settings, learn, resamples, seed)
+    if out is not None:
+        _save(result, Path(out))
+    return result
+
+
+def _extra_inputs(extra: Mapping[str, Any] | Sequence[str] | None) -> dict[str, Any]:
+    if isinstance(extra, Mapping):
+        pairs = [(str(name), x) for name, x in extra.items()]
+    else:
+        flags = [extra] if isinstance(extra, str) else extra or ()
+        pairs = [str(x).partition("=")[::2] for x in flags]
+    taken = set(catalogue.CATALOGUE)
+    for name, given in pairs:
+        if not name or given is None or (isinstance(given, str) and not given):
+            raise ValueError("give each extra score a name, as NAME=FILE or NAME=FILE:COLUMN")
+        if name in taken:
+            raise ValueError(
+                f"there is already a score named {name!r}; give the extra another name"
+            )
+        taken.add(name)
+    return {f"extra {name}": x for name, x in pairs}
+
+
+def _compare(
+    data: Dataset, settings: Settings, learn: bool, resamples: int, seed: int
+) -> Comparison:
+    check_loss(data, settings.loss)
+    if data.judged_by is None:
+        raise ValueError(
+            "compare needs to know when the model is wrong; give --labels, --reference, or a log "
+            "with the role correct or loss"
+        )
+    entries = [x for x in catalogue.available(data.at_hand) if learn or not x.fit]
+    scored, warnings = training.cross_fitted(data, entries, settings, seed)
+    scored = scored._replace(scores=scored.scores | data.extra)
+    about = comparing.About(
+        with_reference=[x.name for x in entries if x.uses_reference("reference" in data.at_hand)],
+        trained=[x.name for x in entries if x.fit and x.name in scored.scores],
+        given=[*([entries[0].name] if data.model.is_log else []), *data.extra],
+        loss=loss_name(data, settings),
+        judged_by=data.judged_by,
+    )
+    found = comparing.compare(scored, about, resamples, seed)
+    return found._replace(
+        ignored_rows=data.model.source.rows - data.rows,
+        classes=data.classes,
+        lam=settings.lam,
+        inputs=data.inputs(),
+        warnings=data.warnings + warnings + found.warnings,
+    )
+
+
+def _save(result: Comparison, folder: Path) -> None:
+    from jaxreject.workflow._present import plots
+
+    write_json(folder / "comparison.json", result.to_dict())
+    plots.save(plots.comparison(result), folder / "risk_coverage.png")

@@ -1,0 +1,128 @@
+"""Readers for binary array files. Nothing is ever unpickled."""
+
+import contextlib
+import json
+import math
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from tokenize import TokenError
+from typing import IO, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreject.workflow._formats.lazy import Lazy, in_memory, mapped
+
+MAX_LOADED_BYTES = 8 * 2**30  # for formats that cannot be read in chunks
+_TENSOR_TYPES = {"BOOL": "?", "BF16": jnp.bfloat16} | {
+    f"{letter.upper()}{8 * size}": f"<{letter}{size}" for letter in "fiu" for size in (1, 2, 4, 8)
+}
+
+
+class Archive(NamedTuple):
+    """A file of named arrays."""
+
+    name: str
+    keys: Sequence[str]
+    read: Callable[[str], Lazy]
+
+    def pick(self, key: str | None) -> Lazy:
+        if not self.keys:
+            raise ValueError(f"{self.name} holds no arrays")
+        if key is None and len(self.keys) == 1:
+            return self.read(self.keys[0])
+        if key is None or key not in self.keys:
+            problem = "holds several arrays" if key is None else f"has no array {key!r}"
+            known = ", ".join(self.keys[:20])
+            raise ValueError(f"{self.name} {problem}; pick one as FILE:KEY from {known}")
+        return self.read(key)
+
+
+def read_npy(path: Path) -> Lazy:
+    with path.open("rb") as file:
+        _check_header(str(path), file, path.stat().st_size)
+    return mapped(str(path), lambda: np.load(path, mmap_mode="r", allow_pickle=False))
+
+
+def read_npz(path: Path) -> Archive:
+    def read(key: str) -> Lazy:
+        with _opened_npz(path) as archive:
+            name, member = f"{path}:{key}", archive.getinfo(f"{key}.npy")
+            check_loadable(name, member.file_size)
+            with archive.open(member) as file:
+                _check_header(name, file, member.file_size)
+                file.seek(0)
+                return in_memory(name, np.lib.format.read_array(file, allow_pickle=False))
+
+    with _opened_npz(path) as archive:
+        keys = [x.removesuffix(".npy") for x in archive.namelist() if x.endswith(".npy")]
+    return Archive(str(path), keys, read)
+
+
+@contextlib.contextmanager
+def _opened_npz(path: Path) -> Iterator[zipfile.ZipFile]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            yield archive
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError) as error:
+        raise ValueError(f"{path} is truncated or is not an .npz archive ({error})") from error
+
+
+def read_safetensors(path: Path) -> Archive:
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with safe_open(path, "numpy") as file:
+            keys = file.keys()
+    except SafetensorError as error:
+        raise ValueError(f"{path} is truncated or is not a safetensors file ({error})") from error
+    # The library has validated the header, but keeps every page it reads resident.
+    with path.open("rb") as raw:
+        entries = json.loads(raw.read(int.from_bytes(raw.read(8), "little")))
+        start = raw.tell()
+
+    def read(key: str) -> Lazy:
+        name, entry = f"{path}:{key}", entries[key]
+        shape, dtype = tuple(entry["shape"]), _TENSOR_TYPES.get(entry["dtype"])
+        if dtype is None:
+            raise ValueError(f"{name} holds {entry['dtype']}; save it as float16 or wider")
+        if not shape or 0 in shape:
+            raise ValueError(f"{name} holds no rows (its shape is {shape})")
+        offset = start + entry["data_offsets"][0]
+        return mapped(name, lambda: np.memmap(path, dtype, "r", offset, shape))
+
+    return Archive(str(path), keys, read)
+
+
+def check_loadable(name: str, size: int) -> None:
+    if size > MAX_LOADED_BYTES:
+        raise ValueError(
+            f"{name} holds {size / 2**30:.1f} GiB, over the {MAX_LOADED_BYTES >> 30} GiB limit "
+            "for this format; save it as .npy, which is read in chunks"
+        )
+
+
+def _check_header(name: str, file: IO[bytes], size: int) -> None:
+    npy = np.lib.format
+    try:
+        first = npy.read_magic(file) == (1, 0)
+        shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)
+    except (ValueError, SyntaxError, TokenError) as error:
+        raise ValueError(f"{name} has no valid .npy header; save it with numpy.save") from error
+    if dtype.hasobject:
+        raise ValueError(
+            f"{name} holds pickled Python objects, which are never loaded; "
+            "save a rectangular array of numbers or strings"
+        )
+    promised, held = math.prod(shape) * dtype.itemsize, size - file.tell()
+    if promised > held:
+        raise ValueError(f"{name} is truncated: its header promises {promised} bytes, not {held}")
+    if promised < held:
+        raise ValueError(
+            f"{name} has {held - promised} bytes after its array; if several arrays were saved "
+            "to it in turn, concatenate them and save once"
+        )
+    if promised == 0:
+        raise ValueError(f"{name} holds no rows (its shape is {shape})")

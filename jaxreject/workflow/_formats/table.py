@@ -1,0 +1,139 @@
+"""A table in memory, whatever format it came from, and the numbers in its text cells."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+MISSING = ("", "na", "n/a", "#n/a", "<na>", "null", "none")
+_PLAIN = r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)"
+_ANY_MARK = re.compile(
+    r"[+\u2212-]?((\d[\d.,]*|[.,]\d+)(e[+\u2212-]?\d+)?\s*%?|inf|infinity|nan)", re.IGNORECASE
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """`names` is None without a header. `lines` holds each row's line in a text file."""
+
+    name: str
+    names: list[str] | None
+    columns: list[Any]  # pyarrow arrays
+    lines: np.ndarray | None = None
+    decimal: str = "."
+    notes: tuple[str, ...] = ()
+    doubt: str | None = None  # why this reading must not be assumed, and the option that settles it
+    # For columns of records, the rows that leave the key out, which is not to give it no value.
+    absent: dict[int, np.ndarray] = dataclasses.field(default_factory=dict)
+
+    def title(self, column: int) -> str:
+        return repr(self.names[column]) if self.names else str(column + 1)
+
+    def place(self, row: int, column: int) -> str:
+        where = f"row {row} (counted from 0)" if self.lines is None else f"line {self.lines[row]}"
+        return f"{self.name}, {where}, column {self.title(column)}"
+
+
+def looks_numeric(cell: str) -> bool:
+    """Whether the cell is a number with either decimal mark."""
+    return bool(_ANY_MARK.fullmatch(cell.strip()))
+
+
+def is_text(column: Any) -> bool:
+    return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
+
+
+def is_vector(column: Any) -> bool:
+    return bool(pa.types.is_nested(column.type))
+
+
+def texts(column: Any) -> np.ndarray:
+    """The cells as an object array of strings; a missing one is empty."""
+    return np.array(["" if x is None else str(x) for x in column.to_pylist()], object)
+
+
+def parse(column: Any, decimal: str) -> tuple[np.ndarray, np.ndarray]:
+    """A column as float64 with NaN where missing, and a mask of the cells that are no numbers."""
+    if not is_text(column):
+        kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_null
+        if not any(kind(column.type) for kind in (*kinds, pa.types.is_decimal)):
+            return np.full(len(column), np.nan), np.ones(len(column), bool)
+        return _floats(column), np.zeros(len(column), bool)
+    if decimal == ".":
+        try:
+            return _floats(column), np.zeros(len(column), bool)
+        except pa.ArrowInvalid:
+            pass
+    text = pc.replace_substring(
+        pc.utf8_lower(pc.utf8_trim_whitespace(column.fill_null(""))), "\u2212", "-"
+    )
+    percent = np.asarray(pc.ends_with(text, "%"))
+    missing = np.asarray(pc.is_in(text, pa.array(MISSING)))
+    text = pc.utf8_rtrim(text, "% \u00a0\u202f")
+    group = "," if decimal == "." else "."
+    grouped = pc.match_substring_regex(
+        text, rf"^[+-]?[1-9]\d?\d?([{group}]\d\d\d)+([{decimal}]\d*)?$"
+    )
+    text = pc.if_else(grouped, pc.replace_substring(text, group, ""), text)
+    foreign = pc.match_substring(text, group)
+    text = pc.replace_substring(text, decimal, ".")
+    good = pc.and_not(pc.match_substring_regex(text, f"^({_PLAIN})$"), foreign)
+    values = _floats(pc.if_else(good, text, "nan"))
+    return np.where(percent, values / 100, values), ~(np.asarray(good) | missing)
+
+
+def from_true_and_false(column: Any) -> Any:
+    """A text column of True and False as booleans; any other column as it is."""
+    try:
+        return pc.cast(column, pa.bool_()) if is_text(column) else column
+    except pa.ArrowInvalid:
+        return column
+
+
+def numbers(table: Table, columns: Sequence[int]) -> np.ndarray:
+    """The columns as [rows, columns]; any cell that is no number is an error."""
+    values = np.empty((len(table.columns[0]), len(columns)))
+    for position, index in enumerate(columns):
+        values[:, position], wrong = parse(table.columns[index], table.decimal)
+        if wrong.any():
+            row = int(wrong.argmax())
+            cell = table.columns[index][row].as_py()
+            raise ValueError(f"{table.place(row, index)}: {cell!r:.40} is not a number")
+    return values
+
+
+def classes_of(table: Table, index: int) -> np.ndarray:
+    """A column of classes: numbers with NaN for a blank if all are numbers, or else text."""
+    values, wrong = parse(table.columns[index], table.decimal)
+    exact = not (np.abs(values) > 2**53).any()
+    numeric = exact and not wrong.any() and not np.isnan(values).all()
+    return values if numeric else texts(table.columns[index])
+
+
+def vectors(table: Table, index: int) -> np.ndarray:
+    """A column of lists as [rows, width]."""
+    column = table.columns[index]
+    if pa.types.is_struct(column.type) or pa.types.is_map(column.type):
+        raise ValueError(f"{table.place(0, index)}: not a flat list of numbers")
+    if column.null_count:
+        raise ValueError(f"{table.place(np.argmax(column.is_null()).item(), index)}: no vector")
+    lengths = np.asarray(pc.list_value_length(column))
+    usual = int(np.bincount(lengths).argmax())
+    if (lengths != usual).any():
+        row = int((lengths != usual).argmax())
+        raise ValueError(
+            f"{table.place(row, index)}: {lengths[row]} values, where most rows have {usual}"
+        )
+    values, wrong = parse(pc.list_flatten(column), ".")
+    if wrong.any():
+        row = int(wrong.argmax()) // usual
+        raise ValueError(f"{table.place(row, index)}: not a flat list of numbers")
+    return values.reshape(len(column), usual)
+
+
+def _floats(column: Any) -> np.ndarray:
+    return np.asarray(pc.cast(column, pa.float64(), safe=False).fill_null(np.nan))

@@ -1,0 +1,189 @@
+"""From a command's arguments to a dataset."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxreject._policy import outputs
+from jaxreject.workflow._inputs import (
+    align,
+    answers,
+    classes,
+    kinds,
+    labels,
+    listings,
+    logs,
+    pairing,
+)
+from jaxreject.workflow._inputs.dataset import Dataset, Model
+from jaxreject.workflow._inputs.options import Expected, ReadOptions, check, class_names
+from jaxreject.workflow._inputs.read import read_all
+from jaxreject.workflow._inputs.source import Source
+
+Sources = dict[str, Source]
+_NOTHING = Expected()
+
+
+def load(given: Mapping[str, Any], options: ReadOptions, expected: Expected = _NOTHING) -> Dataset:
+    """`given` holds the "model", and any of "labels", "reference", "features" and "extra NAME"."""
+    check(options)
+    present = {name: x for name, x in given.items() if x is not None or name == "model"}
+    sources = read_all(present, options, expected)
+    sources = _in_one_order(_with_classes(sources, options, expected), options)
+    model = sources["model"]
+    warnings = [x for source in sources.values() for x in source.warnings]
+    if expected.kind is None:
+        warnings += pairing.about_lone_column(model, sources.get("labels"), options)
+
+    known = _known_classes(sources, options)
+    numbered = answers.number(sources, known, options)
+    truth = numbered.numbers.get("labels")
+    keep = np.ones(model.rows, bool) if truth is None else truth != labels.IGNORED
+    models = _models(sources, numbered.numbers, keep, options, expected, warnings)
+    data = Dataset(
+        model=models["model"],
+        reference=models.get("reference"),
+        features=_features(sources["features"], model, expected) if "features" in sources else None,
+        kept=np.flatnonzero(keep),
+        labels=None if truth is None else truth[keep],
+        unsure_base=sources["labels"].name if truth is not None and numbered.unsure_base else None,
+        extra={x[6:]: _extra(sources[x], model)[keep] for x in sources if x.startswith("extra ")},
+        classes=known.classes if known else None,
+        warnings=warnings,
+    )
+    pairing.check_judged(data)
+    return data
+
+
+def _with_classes(sources: Sources, options: ReadOptions, expected: Expected) -> Sources:
+    """The model's classes named and in the fitted order, and the others' in the model's."""
+    model, others = _model_with_classes(sources, options, expected), {}
+    pairing.check_fitted(model, expected)
+    owner = None if model.log else classes.Owner(model.name, model.titles, model.column_class)
+    if reference := sources.get("reference"):
+        reference = pairing.as_answers(reference, model, options)
+        if not reference.log:
+            reference = listings.as_kind(reference, options.get("reference_kind"))
+            titles = class_names(options) if model.log or reference.listing else None
+            reference = classes.arranged(reference, titles, options.get("label_base"), owner)
+        others["reference"] = reference
+    if (one_hot := sources.get("labels")) and one_hot.titles and one_hot.width > 1:
+        others["labels"] = classes.arranged(one_hot, None, None, owner)
+    return sources | {"model": model} | others
+
+
+def _model_with_classes(sources: Sources, options: ReadOptions, expected: Expected) -> Source:
+    model, titles = listings.as_kind(sources["model"], options.get("kind")), class_names(options)
+    if model.log:
+        return model
+    fitted = classes.Owner("the rejector", expected.titles, expected.column_class)
+    owner = None if expected.kind in (None, outputs.LOG) else fitted
+    model = classes.arranged(model, titles, options.get("label_base"), owner)
+    if owner or titles or not listings.is_partial(model):
+        return model
+    return listings.widened(model, _unlisted(sources))
+
+
+def _unlisted(sources: Sources) -> list[str]:
+    """Names that a model's top few may never reach: the labels', and the reference's."""
+    given, reference = sources.get("labels"), sources.get("reference")
+    found = list(reference.titles or ()) if reference and reference.width > 1 else []
+    if given and not given.is_real:
+        words = sorted({str(x).strip() for x in given.whole().ravel().tolist()})
+        if (listings.find(words, sources["model"].titles or ()) >= 0).any():
+            found += [x for x in words if x not in found]
+    return found
+
+
+def _in_one_order(sources: Sources, options: ReadOptions) -> Sources:
+    model, how = sources["model"], options.get("align")
+    others = {name: align.rows(x, model, how) for name, x in sources.items() if name != "model"}
+    marked = [x for x in others.values() if x.ids is not None or x.index is not None]
+    for other in marked[1:]:
+        if align.rows(other, marked[0], how) is not other:
+            raise ValueError(
+                f"{marked[0].name} and {other.name} list their ids in different orders, and "
+                f"{model.name} has none to match them to; add its ids, or give --align position"
+            )
+    if "reference" in others:
+        pairing.check_pair(model, others["reference"])
+    return {"model": model, **others}
+
+
+def _known_classes(sources: Sources, options: ReadOptions) -> Source | None:
+    """The distribution whose classes number the answers, if any input has a list of them."""
+    found = [sources[x] for x in ("model", "reference") if x in sources and not sources[x].log]
+    titles = class_names(options)
+    return found[0] if found else answers.as_classes(sources["model"], titles) if titles else None
+
+
+def _models(
+    sources: Sources,
+    numbers: dict[str, np.ndarray],
+    keep: np.ndarray,
+    options: ReadOptions,
+    expected: Expected,
+    warnings: list[str],
+) -> dict[str, Model]:
+    found = {}
+    for name, given, before, flag in (
+        ("reference", options.get("reference_kind"), expected.reference_kind, "--reference-kind"),
+        ("model", options.get("kind"), expected.kind, "--kind"),
+    ):
+        if (source := sources.get(name)) is None:
+            continue
+        if source.log and given:
+            raise ValueError(f"{source.name} is a log, which has no kind; leave out {flag}")
+        if source.log:
+            found[name] = _logged_model(source, numbers.get(name), np.flatnonzero(keep))
+            continue
+        if not source.is_real:
+            raise ValueError(f"{source.name} must hold real numbers, not {source.dtype}")
+        found[name] = Model(source, given or kinds.find(source, keep, before, flag, warnings))
+        warnings += listings.about_mass(source)
+    return found
+
+
+def _logged_model(source: Source, prediction: np.ndarray | None, kept: np.ndarray) -> Model:
+    correct, loss = (logs.outcome(source, role, kept) for role in ("correct", "loss"))
+    error = None if correct is None else 1 - correct
+    return Model(source, outputs.LOG, None if prediction is None else prediction[kept], error, loss)
+
+
+def _features(source: Source, model: Source, expected: Expected) -> Source:
+    if source.width > 1 and source.shape == model.leading:
+        source = logs.from_column(source, "score")
+    if source.rows != model.rows or not source.is_real:
+        raise ValueError(
+            f"{source.name} holds {source.dtype} of shape {source.shape}; features must be "
+            f"numbers, [rows, width], for the {model.rows} rows of {model.name}"
+        )
+    if expected.features not in (None, source.width):
+        raise ValueError(
+            f"{source.name} has {source.width} features a row, but the rejector was fitted on "
+            f"{expected.features}"
+        )
+    own, fitted = list(source.titles or ()), list(expected.feature_names or ())
+    if not own or not fitted or own == fitted:
+        return source
+    if sorted(own) != sorted(fitted) or len(own) != source.width:
+        raise ValueError(
+            f"{source.name} has the columns {', '.join(own[:6])}, but the rejector's features are "
+            f"{', '.join(fitted[:6])}; give those, in that order"
+        )
+    order = [own.index(x) for x in fitted]
+    return dataclasses.replace(source, take=lambda picked: source.take(picked)[:, order])
+
+
+def _extra(source: Source, model: Source) -> np.ndarray:
+    """A user's score as ranks, which keep every digit of its order in float32."""
+    labels.check_one_a_row(source, model)
+    log = source.log or logs.from_column(source, "score").log
+    assert log is not None
+    if not log.values.keys() & {"confidence", "score"}:
+        raise ValueError(f"{source.name} needs the role confidence or score")
+    values = -log.values["confidence"] if "confidence" in log.values else log.values["score"]
+    ranks = np.unique(values, return_inverse=True)[1]
+    return np.where(np.isfinite(values), ranks, values).astype(np.float32)

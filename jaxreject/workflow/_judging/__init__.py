@@ -1,0 +1,1 @@
+"""Scored rows in; figures, advice, warnings and thresholds out."""

@@ -1,0 +1,1 @@
+"""Results for a person: as tables, on the terminal, and in pictures."""

@@ -1,0 +1,174 @@
+"""Results as tables and sentences of plain text, for any medium."""
+
+import decimal
+from typing import Any, NamedTuple
+
+from jaxreject.verify import Report
+from jaxreject.workflow._judging.bootstrap import verdict
+from jaxreject.workflow._rejector import Rejector
+from jaxreject.workflow._results import Comparison
+
+_COVERAGE, _DEFERRED = "0.8", "0.3"  # the one of each that is shown
+_LOSSES = {"log_loss": "log-loss", "brier": "Brier loss", "logged": "loss"}
+
+
+class Table(NamedTuple):
+    """The first `left` columns are text, and the others numbers."""
+
+    header: list[str]
+    rows: list[list[str]]
+    left: int = 1
+
+
+def loss_words(loss: str, judged_by: str | None) -> str:
+    if judged_by == "reference":
+        return f"{_LOSSES[loss]} against the reference" if loss in _LOSSES else "disagreement"
+    return _LOSSES.get(loss, "error")
+
+
+def inputs(read: dict[str, dict[str, str]]) -> list[str]:
+    lines = []
+    for role, x in read.items():
+        name = "" if x["name"] == role else f"{x['name']}, "
+        notes = f" ({x['notes']})" if x["notes"] else ""
+        lines.append(f"{role.capitalize()}: {name}read as {x['kind']}{notes}")
+    return lines
+
+
+def summary(result: Comparison) -> list[str]:
+    size = f"{result.rows} rows"
+    size += f" ({result.ignored_rows} more ignored)" if result.ignored_rows else ""
+    size += f", {result.classes} classes" if result.classes else ""
+    parts = [size]
+    if result.accuracy is not None:
+        word = "agreement" if result.judged_by == "reference" else "accuracy"
+        second = result.reference_accuracy
+        other = "" if second is None else f", reference {second:.2%}"
+        parts.append(f"{word} {result.accuracy:.2%}{other}")
+    if result.loss != "zero_one":
+        parts.append(f"mean {_LOSSES[result.loss]} {result.mean_loss:#.4g}")
+    if any(x.needs_reference for x in result.scores.values()):
+        parts.append(f"lam {result.lam:g}")
+    return ["; ".join(parts), *_about_truth(result.judged_by)]
+
+
+def scores(result: Comparison) -> Table:
+    """The scores from best to worst, without those that rank like another."""
+    baseline = next(iter(result.scores))
+    shown = {name: x for name, x in result.scores.items() if name not in (result.alike or {})}
+    table = Table(["Score", "Verdict", "AURC", "Difference", "AUGRC", "At 80%"], [], left=2)
+    for name, x in sorted(shown.items(), key=lambda item: item[1].aurc):
+        versus = x.versus_baseline["aurc"]
+        interval = f"[{versus['low']:+.5f}, {versus['high']:+.5f}]"
+        row = [
+            f"{name} *" if x.needs_reference else name,
+            "baseline" if name == baseline else verdict(versus),
+            f"{x.aurc:.5f}",
+            "" if name == baseline else interval,
+            f"{x.augrc:.5f}",
+            _amount(x.risk[_COVERAGE], result.loss),
+        ]
+        table.rows.append([*row, _cascade(result, name)] if result.cascades else row)
+    return table._replace(header=[*table.header, "Cascade"]) if result.cascades else table
+
+
+def score_notes(result: Comparison) -> list[str]:
+    baseline = next(iter(result.scores))
+    words = loss_words(result.loss, result.judged_by)
+    notes = [f"At 80%: the {words} among the 80% of rows that are accepted first."]
+    if len(result.scores) > 1:
+        notes.insert(0, f"Difference: in AURC from {baseline}, as a 95% paired bootstrap interval.")
+    if result.cascades:
+        notes.append(f"Cascade: the {cascade_words(result)} with 30% handed to the reference.")
+    if any(x.needs_reference for x in result.scores.values()):
+        notes.append("* Needs the reference on every row, so it saves a cascade nothing.")
+    alike = result.alike or {}
+    groups = [
+        f"{', '.join(x for x in alike if alike[x] == twin)} like {twin}"
+        for twin in dict.fromkeys(alike.values())
+    ]
+    return [*notes, f"Left out, as they rank alike: {'; '.join(groups)}."] if groups else notes
+
+
+def cascade_words(result: Comparison) -> str:
+    if result.loss == "zero_one" and any(x.cascade_accuracy for x in result.scores.values()):
+        return "agreement" if result.judged_by == "reference" else "accuracy"
+    return f"mean {_LOSSES.get(result.loss, 'loss')}"
+
+
+def rejector(saved: Rejector) -> list[str]:
+    fitted = saved.fitted
+    target = ", ".join(f"{name} {value:g}" for name, value in fitted["target"].items())
+    rule = f"{saved.score} >= {saved.threshold:.6g}"
+    if saved.score == "confidence":
+        rule = f"confidence <= {0 - saved.threshold:.9g}"
+    lines = [*inputs(fitted["inputs"]), *_about_truth(fitted["judged_by"])]
+    lines.append(f"Reject when {rule} (target: {target})")
+    if saved.temperature != 1:
+        lines.append(f"Temperature {saved.temperature:#.4g}")
+    if fitted["separate_rows"]:
+        lines.append(f"Tuned on {fitted['separate_rows']} separate rows")
+    lines += _how_it_does(fitted)
+    needs = f"Applying it needs {'the' if saved.needs_reference else 'no'} reference"
+    return [*lines, f"{needs}, and the features" if saved.features else needs]
+
+
+def checks(report: Report) -> Table:
+    rows = [
+        [
+            check.name,
+            check.statement,
+            f"{check.error:.1e}",
+            f"{check.tolerance:.0e}",
+            "" if check.printed_error is None else f"{check.printed_error:.2g}",
+            "pass" if check.passed else "FAIL",
+        ]
+        for check in report.checks
+    ]
+    return Table(["Where", "Statement", "Error", "Tolerance", "As printed", "Verdict"], rows, 2)
+
+
+def _how_it_does(fitted: dict[str, Any]) -> list[str]:
+    loss, words = fitted["loss"], loss_words(fitted["loss"], fitted["judged_by"])
+    risk = "" if fitted["risk"] is None else f", with {words} {_amount(fitted['risk'], loss)}"
+    lines = [f"It accepts {fitted['coverage']:.2%} of the {fitted['rows']} rows that set it{risk}"]
+    if "cascade_accuracy" in fitted:
+        word = "agreement" if fitted["judged_by"] == "reference" else "accuracy"
+        lines.append(
+            f"With the rest handed to the reference, {word} is {fitted['cascade_accuracy']:.2%} "
+            f"(model alone {fitted['accuracy']:.2%}, reference {fitted['reference_accuracy']:.2%})"
+        )
+    if "cascade_loss" in fitted and (loss != "zero_one" or "cascade_accuracy" not in fitted):
+        lines.append(f"Together, their mean loss is {fitted['cascade_loss']:#.4g}")
+    if "risk" in fitted["target"]:
+        # Exact decimals, since rounding could promise more than was certified.
+        most, delta = (decimal.Decimal(repr(fitted["target"][x])) for x in ("risk", "delta"))
+        bound = _percent(most) if loss == "zero_one" else f"{most:f}"
+        with decimal.localcontext(prec=400):
+            confidence = _percent(1 - delta)
+        lines.append(
+            f"Certified: on new rows from the same source, the {words} among accepted rows is at "
+            f"most {bound}, with {confidence} confidence"
+        )
+    return lines
+
+
+def _percent(share: decimal.Decimal) -> str:
+    return f"{(share * 100).normalize():f}%"
+
+
+def _amount(value: float, loss: str) -> str:
+    return f"{value:.2%}" if loss == "zero_one" else f"{value:#.4g}"
+
+
+def _cascade(result: Comparison, name: str) -> str:
+    accuracy = result.scores[name].cascade_accuracy
+    if result.loss == "zero_one" and accuracy:
+        return f"{accuracy[_DEFERRED]:.2%}"
+    return f"{(result.cascade_loss or {})[name][_DEFERRED]:#.4g}"
+
+
+def _about_truth(judged_by: str | None) -> list[str]:
+    if judged_by == "reference":
+        return ["No labels: the loss is disagreement with the reference, which may itself be wrong"]
+    return ["No labels: the loss is unknown"] if judged_by is None else []

@@ -1,0 +1,66 @@
+"""Printing. Whatever a user's text holds, it is shown as text."""
+
+import sys
+from typing import TextIO
+
+from jaxreject.verify import Report
+from jaxreject.workflow._present import tables
+from jaxreject.workflow._rejector import Rejector
+from jaxreject.workflow._results import Comparison, Decisions
+
+
+def as_text(text: str, stream: TextIO | None = None) -> str:
+    """With escapes for control characters, and for those that the stream cannot encode."""
+    shown = "".join(x if x.isprintable() else ascii(x)[1:-1] for x in text)
+    encoding = getattr(stream or sys.stdout, "encoding", None) or "utf-8"
+    return shown.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def say(*lines: str, stream: TextIO | None = None) -> None:
+    for line in lines:
+        print(as_text(line, stream), file=stream)
+
+
+def print_table(table: tables.Table) -> None:
+    """It is never cut to fit a narrow screen."""
+    import rich.table
+    from rich import box, console
+
+    grid = rich.table.Table(
+        box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0)
+    )
+    for i, title in enumerate(table.header):
+        grid.add_column(title, justify="left" if i < table.left else "right", overflow="fold")
+    for row in table.rows:
+        grid.add_row(*map(as_text, row))
+    screen = console.Console(
+        width=200, markup=False, emoji=False, highlight=False, force_jupyter=False
+    )
+    screen.print(grid)
+
+
+def print_comparison(result: Comparison) -> None:
+    """Print what `jaxreject compare` shows. Warnings stay in `result.warnings`."""
+    words = tables.loss_words(result.loss, result.judged_by)
+    say(*tables.inputs(result.inputs), *tables.summary(result), "")
+    say(f"{words[0].upper()}{words[1:]} among accepted rows; lower is better:", "")
+    print_table(tables.scores(result))
+    say("", *tables.score_notes(result))
+    if result.recommendation:
+        say("", result.recommendation)
+
+
+def print_rejector(rejector: Rejector) -> None:
+    say(*tables.rejector(rejector))
+
+
+def print_decisions(decisions: Decisions) -> None:
+    count = "Rejected {rejected} of {rows} rows; coverage {coverage:.2%}"
+    say(*tables.inputs(decisions.inputs), count.format(**decisions.to_dict()))
+
+
+def print_checks(report: Report) -> None:
+    """Print the table that `jaxreject verify` shows."""
+    print_table(tables.checks(report))
+    say("", "As printed: the error of a misprinted form, which must fail where ours holds.")
+    say(f"{sum(check.passed for check in report.checks)} of {len(report.checks)} checks pass.")

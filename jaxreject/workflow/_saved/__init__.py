@@ -1,0 +1,1 @@
+"""Saved files: their schemas, and how each format is read and written."""

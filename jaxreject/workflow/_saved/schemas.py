@@ -1,0 +1,80 @@
+"""The formats of a saved rejector. A released one never changes its meaning.
+
+Format 2 is format 1 with further fields, so a program that reads `score` or `threshold` reads
+both. Its `type` leaves room for other things than rejectors. A field that changes decisions, such
+as thresholds by group or a cost matrix, is added as an optional one: unknown fields are refused,
+so a reader that cannot honour it stops.
+"""
+
+import sys
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+_LARGEST = sys.float_info.max
+_Weight = Annotated[float, Meta(ge=-3.5e38, le=3.5e38)]
+_Kind = Literal["logits", "log-probabilities", "probabilities", "percentages", "counts"]
+_Threshold = Annotated[float, Meta(ge=-_LARGEST, le=_LARGEST)] | Literal["inf", "-inf"]
+_Classes = Annotated[int, Meta(ge=2)]
+_Lam = Annotated[float, Meta(gt=1, le=_LARGEST)]
+_Temperature = Annotated[float, Meta(gt=0, le=_LARGEST)]
+
+
+class Network1(Struct, forbid_unknown_fields=True):
+    origin: list[_Weight]
+    mean: list[_Weight]
+    factor: list[_Weight]
+    hidden: list[list[_Weight]]
+    hidden_bias: list[_Weight]
+    output: list[list[_Weight]]
+    output_bias: list[_Weight]
+
+
+class Network2(Network1):
+    knots: Annotated[list[_Weight], Meta(min_length=2)] | None = None
+
+
+class Format1(Struct, forbid_unknown_fields=True):
+    format_version: Literal[1]
+    score: Literal[
+        "least_confidence",
+        "entropy",
+        "margin",
+        "kl",
+        "bhattacharyya",
+        "expected_error",
+        "learned",
+        "learned_reference",
+    ]
+    threshold: _Threshold
+    classes: _Classes
+    kind: _Kind
+    reference_kind: _Kind | None
+    lam: _Lam
+    temperature: _Temperature
+    fitted: dict[Any, Any]
+    network: Network1 | None = None
+    class_names: list[str] | None = None
+
+
+class Format2(Struct, forbid_unknown_fields=True):
+    format_version: Literal[2]
+    type: Literal["rejector"]
+    score: str
+    threshold: _Threshold
+    classes: _Classes | None
+    kind: Literal[_Kind, "log"]
+    reference_kind: _Kind | None
+    lam: _Lam
+    temperature: _Temperature
+    fitted: dict[Any, Any]
+    loss: str
+    column_class: Literal[0, 1]
+    network: Network2 | None = None
+    class_names: list[str] | None = None
+    log_columns: dict[Literal["confidence", "score", "prediction"], str | None] | None = None
+    features: Annotated[int, Meta(ge=1)] | None = None
+    feature_names: list[str] | None = None
+
+
+FORMATS = {1: Format1, 2: Format2}

@@ -1,0 +1,148 @@
+"""Scored rows: each score, and each model's prediction and loss."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxreject import losses
+from jaxreject._policy.batch import LOSSES, Batch, Settings
+from jaxreject._policy.policy import Policy, calibrated, predict
+from jaxreject.workflow._inputs.dataset import Dataset, Model
+from jaxreject.workflow._scoring.chunked import over_rows
+
+# The most that each loss can be, which is what a row that is no distribution is given.
+WORST = {"zero_one": 1.0, "brier": 2.0, "log_loss": np.inf}
+
+
+class Outcome(NamedTuple):
+    """How a model did on each row, as far as is known. `error` is from 0 to 1."""
+
+    prediction: np.ndarray | None = None
+    error: np.ndarray | None = None
+    loss: np.ndarray | None = None
+
+    @property
+    def accuracy(self) -> float | None:
+        return None if self.error is None else float(1 - self.error.mean(dtype=np.float64))
+
+
+class ScoredRows(NamedTuple):
+    scores: dict[str, np.ndarray]
+    model: Outcome
+    reference: Outcome
+    labels: np.ndarray | None
+
+    def at(self, positions: np.ndarray) -> "ScoredRows":
+        def taken(outcome: Outcome) -> Outcome:
+            return jax.tree.map(lambda x: x[positions], outcome)
+
+        scores = {name: x[positions] for name, x in self.scores.items()}
+        labels = None if self.labels is None else self.labels[positions]
+        return ScoredRows(scores, taken(self.model), taken(self.reference), labels)
+
+    @property
+    def regret(self) -> np.ndarray | None:
+        """What accepting each row costs over handing it to the reference."""
+        own, other = self.model.loss, self.reference.loss
+        return None if own is None or other is None else own.astype(np.float32) - other
+
+    @property
+    def disagreement(self) -> np.ndarray | None:
+        own, other = self.model.prediction, self.reference.prediction
+        return None if own is None or other is None else _wrong(own, other)
+
+
+def score_rows(
+    data: Dataset, policies: Mapping[str, Policy], settings: Settings, at: np.ndarray | None = None
+) -> ScoredRows:
+    """Each policy's score, and the loss that `settings` names, at some rising positions or all."""
+
+    def measure(batch: Batch, positions: np.ndarray) -> Any:
+        scores = [policy.score(batch) for policy in policies.values()]
+        return scores, _outcomes(data, batch, positions, settings)
+
+    scores, (model, reference) = over_rows(measure, data, at)
+    if at is None:
+        data.check_reading(model.prediction)
+    _check_finite(data, model.loss, at)
+    if reference.loss is not None and not np.isfinite(reference.loss).all():
+        reference = reference._replace(loss=None)
+    labels = data.labels if at is None or data.labels is None else data.labels[at]
+    return ScoredRows(dict(zip(policies, scores, strict=True)), model, reference, labels)
+
+
+def loss_name(data: Dataset, settings: Settings) -> str:
+    """The loss that the rows are given: a log's own column goes before the one that is named."""
+    return "logged" if data.model.loss is not None else settings.loss
+
+
+def check_loss(data: Dataset, loss: str) -> None:
+    if loss != "zero_one" and data.model.is_log:
+        raise ValueError(
+            f"the {loss} loss needs a value for every class, which a log does not have; give the "
+            "log its own loss as FILE:confidence=A,loss=B"
+        )
+
+
+def _outcomes(
+    data: Dataset, batch: Batch, positions: np.ndarray, settings: Settings
+) -> tuple[Outcome, Outcome]:
+    model = _predicted(data.model, batch.logits, positions)
+    reference = _predicted(data.reference, batch.reference, positions)
+    truth = None if data.labels is None else data.labels[positions]
+    if data.judged_by == "reference":
+        truth, reference = reference.prediction, Outcome(reference.prediction)
+    name = loss_name(data, settings)
+    model = _judged(model, truth, name, batch, settings)
+    reference = _judged(reference, truth, name, Batch(batch.reference), Settings(loss=name))
+    if data.judged_by == "reference" and truth is not None:
+        reference = reference._replace(error=np.zeros(truth.size, bool))
+    return model, reference
+
+
+def _predicted(model: Model | None, logits: Array | None, positions: np.ndarray) -> Outcome:
+    if model is None:
+        return Outcome()
+    if logits is not None:
+        return Outcome(np.asarray(predict(Batch(logits))))
+    return jax.tree.map(lambda x: x[positions], Outcome(model.prediction, model.error, model.loss))
+
+
+def _judged(
+    outcome: Outcome, truth: np.ndarray | None, name: str, batch: Batch, settings: Settings
+) -> Outcome:
+    """With the error and the loss that the truth gives, where the log has none of its own."""
+    if outcome.error is None and outcome.prediction is not None and truth is not None:
+        outcome = outcome._replace(error=_wrong(outcome.prediction, truth))
+    if name == "zero_one":
+        return outcome._replace(loss=outcome.loss if outcome.error is None else outcome.error)
+    if name == "logged" or batch.logits is None or truth is None:
+        return outcome
+    return outcome._replace(loss=np.asarray(_loss_at(batch.logits, truth, settings)))
+
+
+def _wrong(prediction: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """No answer is a wrong one, even where the other side has none either."""
+    return np.asarray((prediction != truth) | (prediction < 0))
+
+
+@jax.jit
+def _loss_at(logits: Array, truth: Array, settings: Settings) -> Array:
+    table = LOSSES[settings.loss](calibrated(Batch(logits), settings).logits)
+    loss = losses.at_labels(table, truth)
+    return jnp.where(jnp.isnan(loss), WORST[settings.loss], loss)
+
+
+def _check_finite(data: Dataset, loss: np.ndarray | None, at: np.ndarray | None) -> None:
+    if loss is None or np.isfinite(loss).all():
+        return
+    first = int(np.isfinite(loss).argmin())
+    place = data.model.source.place(data.kept[first if at is None else at[first]])
+    raise ValueError(
+        f"{place}: the loss is infinite, as the row holds NaN or gives its true class "
+        "probability 0; mend such rows, or give --loss brier"
+    )
