@@ -13,7 +13,8 @@ import jaxreject as jr
 
 MODELS = ("distilbert/distilgpt2", "openai-community/gpt2")
 BATCH, LENGTH, IGNORED, LAM = 8, 64, -100, 2.0
-SHARES = (0.1, 0.3, 0.5)
+SHARES, FOLDS = (0.1, 0.3, 0.5), 3
+Tokens = dict[str, np.ndarray]
 
 
 @jax.jit
@@ -25,16 +26,16 @@ def summarise(logits: jax.Array, reference: jax.Array, labels: jax.Array) -> dic
         "entropy": jr.scores.entropy(logits),
         "kl": kl,
         "bhattacharyya": bhattacharyya,
-        "features": jr.deferral.features(logits),
+        "probabilities": jr.deferral.features(logits),
         "loss": jr.losses.at_labels(jr.losses.log_loss(logits), labels),
         "expert_loss": jr.losses.at_labels(jr.losses.log_loss(reference), labels),
     }
 
 
-def score_text(paragraphs: list[str], save: Path | None) -> list[dict[str, np.ndarray]]:
+def score_text(paragraphs: list[str], save: Path | None) -> list[Tokens]:
     tokenizer = AutoTokenizer.from_pretrained(MODELS[0])
     tokenizer.pad_token = tokenizer.eos_token
-    models = [AutoModelForCausalLM.from_pretrained(name).eval() for name in MODELS]
+    small, large = (AutoModelForCausalLM.from_pretrained(name).eval() for name in MODELS)
     batches = []
     for start in range(0, len(paragraphs), BATCH):
         tokens = tokenizer(
@@ -45,48 +46,71 @@ def score_text(paragraphs: list[str], save: Path | None) -> list[dict[str, np.nd
             return_tensors="pt",
         )
         labels = np.where(tokens.attention_mask[:, 1:], tokens.input_ids[:, 1:], IGNORED)
+        inputs = {name: x[:, :-1] for name, x in tokens.items()}
         with torch.no_grad():
-            logits, reference = (
-                m(**{k: x[:, :-1] for k, x in tokens.items()}).logits.numpy() for m in models
-            )
+            output, reference = small(**inputs, output_hidden_states=True), large(**inputs).logits
+        arrays = {
+            "model": output.logits.numpy(),
+            "reference": reference.numpy(),
+            "labels": labels,
+            "hidden": output.hidden_states[-1].numpy(),
+        }
         if save and start == 0:
-            save_file({"model": logits, "reference": reference, "labels": labels}, save)
-        found = summarise(logits, reference, labels)
+            save_file(arrays, save)
+        found = summarise(arrays["model"], arrays["reference"], labels)
+        found["hidden state"] = np.concatenate([found["probabilities"], arrays["hidden"]], -1)
         batches.append({name: np.asarray(x)[labels != IGNORED] for name, x in found.items()})
     return batches
+
+
+def joined(batches: list[Tokens]) -> Tokens:
+    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+
+
+def shares_won(train: Tokens, test: Tokens) -> dict[str, np.ndarray]:
+    """For each score, the share of the large model's whole gain that it wins at each of SHARES."""
+    scores = {name: test[name] for name in ("least_confidence", "entropy", "kl", "bhattacharyya")}
+    targets = {
+        # The weights of fit_to_reference, without keeping both models' logits for every token.
+        "to the reference": (LAM * train["bhattacharyya"], 0 * train["loss"]),
+        "to the expert": (train["loss"], train["expert_loss"]),
+    }
+    for features in ("probabilities", "hidden state"):
+        for target, losses in targets.items():
+            learned = jr.deferral.fit_to_expert(
+                train[features], *losses, LAM, key=jax.random.key(0)
+            )
+            scores[f"learned from the {features}, {target}"] = learned.score(test[features])
+    at = [round(share * test["loss"].size) for share in SHARES]
+    curves = {
+        name: np.asarray(jr.metrics.deferral_curve(score, test["loss"], test["expert_loss"]).risk)
+        for name, score in scores.items()
+    }
+    return {name: (risk[0] - risk[at]) / (risk[0] - risk[-1]) for name, risk in curves.items()}
 
 
 def main(text: Path, limit: int, save: Path | None) -> None:
     paragraphs = [" ".join(x.split()) for x in text.read_text("utf-8").split("\n\n")]
     paragraphs = list(dict.fromkeys(x for x in paragraphs if len(x.split()) >= 20))
-    if len(paragraphs) < 2 * BATCH:
-        raise SystemExit(f"{text} needs {2 * BATCH} paragraphs of 20 words, between blank lines")
     order = np.random.default_rng(0).permutation(len(paragraphs))[:limit]
+    if order.size < FOLDS * BATCH:
+        raise SystemExit(f"give {FOLDS * BATCH} paragraphs of 20 words, between blank lines")
     batches = score_text([paragraphs[i] for i in order], save)
-    train, test = (
-        {k: np.concatenate([b[k] for b in batches[i::2]]) for k in batches[0]} for i in (0, 1)
+    every = joined(batches)
+    print(
+        f"{order.size} paragraphs, {every['loss'].size} tokens; log-loss "
+        f"{every['loss'].mean():.3f} alone, {every['expert_loss'].mean():.3f} with all deferred\n"
     )
-    scores = {name: test[name] for name in ("least_confidence", "entropy", "kl", "bhattacharyya")}
-    targets = {
-        # The weights of fit_to_reference, without keeping both models' logits for every token.
-        "learned, to the reference": (LAM * train["bhattacharyya"], 0 * train["loss"]),
-        "learned, to the expert": (train["loss"], train["expert_loss"]),
-    }
-    for name, losses in targets.items():
-        learned = jr.deferral.fit_to_expert(train["features"], *losses, LAM, key=jax.random.key(0))
-        scores[name] = learned.score(test["features"])
-    scores["at random"] = 0 * test["loss"]
-    rows, small, large = test["loss"].size, test["loss"].mean(), test["expert_loss"].mean()
-    print(f"{rows} held-out tokens; log-loss {small:.3f} alone, {large:.3f} with all deferred\n")
+    folds = [joined(batches[i::FOLDS]) for i in range(FOLDS)]
+    won = [shares_won(joined(folds[:i] + folds[i + 1 :]), folds[i]) for i in range(FOLDS)]
     print("| Score |", *(f"{share:.0%} deferred |" for share in SHARES), "\n|---|---|---|---|")
-    for name, score in scores.items():
-        risk = jr.metrics.deferral_curve(score, test["loss"], test["expert_loss"]).risk
-        print(f"| {name} |", *(f"{risk[round(share * rows)]:.3f} |" for share in SHARES))
+    for name in won[0]:
+        print(f"| {name} |", *(f"{x:.3f} |" for x in np.mean([fold[name] for fold in won], 0)))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("text", type=Path, help="UTF-8 text, with blank lines between paragraphs")
-    parser.add_argument("--limit", type=int, default=320, help="paragraphs to use (320)")
+    parser.add_argument("--limit", type=int, default=900, help="paragraphs to use (900)")
     parser.add_argument("--save", type=Path, help="a .safetensors file for the first batch")
     main(**vars(parser.parse_args()))
