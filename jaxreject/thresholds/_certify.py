@@ -1,5 +1,6 @@
 """A threshold with a guarantee on its selective risk. docs/thresholds.md gives the argument."""
 
+import hashlib
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -39,8 +40,8 @@ def certify(
 
     The rows must be independent draws from the same source as the new ones, and unused in
     choosing the score. Losses of 0 and 1 get exact binomial tests, and others in [0, 1] the
-    Hoeffding-Bentkus bound. Ties are handled; `key` orders the rows within a tie, by default in
-    a fixed way. It runs on the host in float64, so not under `jit`, `vmap` or `grad`.
+    Hoeffding-Bentkus bound. Ties are handled; `key` and a hash of the rows together order the
+    rows within a tie. It runs on the host in float64, so not under `jit`, `vmap` or `grad`.
 
     >>> found = certify(np.arange(1000.0), np.arange(1000) >= 900, risk=0.05)
     >>> print(found.feasible, found.coverage)
@@ -95,12 +96,18 @@ def _sort(score: np.ndarray, loss: np.ndarray, dtype: np.dtype, key: Array | Non
     with np.errstate(over="ignore"):
         seen = np.where(np.abs(score) < np.finfo(dtype).tiny, 0, score).astype(dtype)
     score, loss, seen = (x[seen < np.inf] for x in (score, loss, seen))
-    seed = 0 if key is None else int(jax.random.bits(key))
-    # Shuffling from a sorted order makes the result independent of the order given.
-    order = np.random.default_rng(seed).permutation(np.lexsort((loss, seen)))
-    order = order[np.argsort(seen[order], kind="stable")]
     cuts = np.cumsum(np.unique(seen, return_counts=True)[1])
+    # Shuffling from a sorted order makes the result independent of the order given. A seed that
+    # did not depend on the rows would then move their errors to the same places in every sample.
+    order = np.lexsort((loss, seen))
+    digest = hashlib.sha256(_key_bytes(key) + cuts.tobytes() + (loss[order] + 0.0).tobytes())
+    order = np.random.default_rng(int.from_bytes(digest.digest())).permutation(order)
+    order = order[np.argsort(seen[order], kind="stable")]
     return _Rows(score[order], np.cumsum(loss[order]), cuts, binary)
+
+
+def _key_bytes(key: Array | None) -> bytes:
+    return np.asarray(jax.random.key_data(jax.random.key(0) if key is None else key)).tobytes()
 
 
 def _starts(rows: int, risk: float, delta: float) -> set[int]:
