@@ -1,13 +1,18 @@
-"""Paired bootstrap intervals for the difference between two scores' figures."""
+"""Paired bootstrap intervals for the difference between a score's figures and the baseline's.
 
+The figures are [AURC, AUGRC, the risk at each coverage], and the baseline is the first score.
+"""
+
+import itertools
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 LEVEL = 0.95
-# Above this many rows, resamples have this size and their spread is scaled to the full size
-# (the m-out-of-n bootstrap), so the cost of an interval stops growing with the data.
-MAX_ROWS = 50_000
+# Above this many rows, each row's first-order effect on the figures is summed into this many random
+# bundles, and those are resampled. Every row still counts, and a resample's cost stops growing.
+MAX_ROWS = 20_000
 
 
 def accepted_rows(coverage: float, rows: int) -> int:
@@ -21,40 +26,129 @@ def deviations(
     resamples: int,
     seed: int,
 ) -> dict[str, np.ndarray]:
-    """For each score, how far each resample moves [AURC, AUGRC, risk at each coverage].
-
-    All scores see the same resamples. Each is sorted once: a resample only reweights its ties.
-    """
+    """For each score, how far each resample moves its differences, as [resamples, figures]."""
     rng = np.random.default_rng(seed)
-    size = min(loss.size, MAX_ROWS)
-    scale = math.sqrt(size / loss.size)
-    subset = rng.choice(loss.size, size, replace=False) if size < loss.size else slice(None)
-    loss = loss[subset].astype(np.float64)
-    groups = {name: np.unique(x[subset], return_inverse=True)[1] for name, x in scores.items()}
-    accepted = np.arange(1.0, size + 1)
-    at = [accepted_rows(coverage, size) - 1 for coverage in coverages]
-
-    def figures(group: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        count, total = np.bincount(group, weight), np.bincount(group, weight * loss)
-        running = np.cumsum(np.repeat(total / np.maximum(count, 1), count.astype(np.intp)))
-        risk = running / accepted
-        return np.array([risk.mean(), (running.sum() - running[-1] / 2) / size**2, *risk[at]])
-
-    drawn: dict[str, list[np.ndarray]] = {name: [] for name in scores}
-    for _ in range(resamples):
-        weight = np.bincount(rng.integers(size, size=size), minlength=size).astype(np.float64)
-        for name, group in groups.items():
-            drawn[name].append(figures(group, weight))
+    resample = _by_rows if loss.size <= MAX_ROWS else _by_bundles
+    moved = resample(scores, loss, coverages, resamples, rng)
+    # A resample holds only the losses that were seen, and where those are few it is too sure. So
+    # each has one more error, of random weight, in favour of either score.
+    unseen = rng.laplace(size=(resamples, 1)) * (float(np.ptp(loss)) or 1)
+    baseline, step = next(iter(scores)), max(1, loss.size // MAX_ROWS)
+    own = _worth(scores[baseline][::step], coverages)
     return {
-        name: scale * (np.array(drawn[name]) - figures(group, np.ones(size)))
-        for name, group in groups.items()
+        name: moved[name]
+        - moved[baseline]
+        + unseen * _reach(_worth(score[::step], coverages) - own) / loss.size
+        for name, score in scores.items()
     }
+
+
+def interval(difference: np.ndarray, deviation: np.ndarray) -> np.ndarray:
+    """Percentile intervals as [figure, (low, high)]."""
+    return (difference + np.quantile(deviation, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=0)).T
 
 
 def verdict(interval: dict[str, float]) -> str:
     return "better" if interval["high"] < 0 else "worse" if interval["low"] > 0 else "unclear"
 
 
-def interval(difference: np.ndarray, deviation: np.ndarray) -> np.ndarray:
-    """Percentile intervals as [figure, (low, high)]."""
-    return (difference + np.quantile(deviation, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=0)).T
+def _draws(size: int, resamples: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    for _ in range(resamples):
+        yield np.bincount(rng.integers(size, size=size), minlength=size).astype(np.float64)
+
+
+def _by_rows(
+    scores: dict[str, np.ndarray],
+    loss: np.ndarray,
+    coverages: tuple[float, ...],
+    resamples: int,
+    rng: np.random.Generator,
+) -> dict[str, np.ndarray]:
+    """Each distinct ranking is sorted once: a resample only reweights its ties."""
+    ties = {name: np.unique(x, return_inverse=True)[1].tobytes() for name, x in scores.items()}
+    rankings = {x: np.frombuffer(x, np.intp) for x in ties.values()}
+    accepted = np.arange(1.0, loss.size + 1)
+    at = [accepted_rows(coverage, loss.size) - 1 for coverage in coverages]
+
+    def figures(tie: np.ndarray, weight: np.ndarray) -> list[float]:
+        count, total = np.bincount(tie, weight), np.bincount(tie, weight * loss)
+        running = np.cumsum(np.repeat(total / np.maximum(count, 1), count.astype(np.intp)))
+        risk = running / accepted
+        return [risk.mean(), (running.sum() - running[-1] / 2) / loss.size**2, *risk[at]]
+
+    weights = itertools.chain([np.ones(loss.size)], _draws(loss.size, resamples, rng))
+    found = np.array([[figures(tie, weight) for tie in rankings.values()] for weight in weights])
+    moved = dict(zip(rankings, (found[1:] - found[0]).swapaxes(0, 1), strict=True))
+    return {name: moved[x] for name, x in ties.items()}
+
+
+def _by_bundles(
+    scores: dict[str, np.ndarray],
+    loss: np.ndarray,
+    coverages: tuple[float, ...],
+    resamples: int,
+    rng: np.random.Generator,
+) -> dict[str, np.ndarray]:
+    bundle = rng.integers(MAX_ROWS, size=loss.size, dtype=np.int32)
+    effects = np.array([_bundled_effects(x, loss, coverages, bundle) for x in scores.values()])
+    moved = np.array([effects @ (weight - 1) for weight in _draws(MAX_ROWS, resamples, rng)])
+    return dict(zip(scores, moved.swapaxes(0, 1), strict=True))
+
+
+def _bundled_effects(
+    score: np.ndarray, loss: np.ndarray, coverages: tuple[float, ...], bundle: np.ndarray
+) -> list[np.ndarray]:
+    """What one more copy of each bundle would add to each figure: its influence function."""
+    order = np.argsort(score)
+    counts = np.unique(score[order], return_counts=True)[1].astype(np.int32)
+    loss, bundle = loss[order], bundle[order]
+    del order
+    even = _within_ties(loss, counts)
+    summed = []
+    for figure, worth in enumerate(_worths(counts, coverages)):
+        # A row adds its own loss, and moves every later row to a place that is worth less.
+        if figure < 2:
+            fall = even / (
+                np.arange(1, loss.size + 1, dtype=np.float32) if figure == 0 else loss.size
+            )
+            pushed = _within_ties(fall[::-1].cumsum(dtype=np.float64)[::-1], counts)
+        else:
+            pushed = worth * _loss_near(even, coverages[figure - 2])
+        effect = loss * worth - pushed
+        effect -= effect.mean(dtype=np.float64)
+        summed.append(np.bincount(bundle, effect, MAX_ROWS) / loss.size)
+    return summed
+
+
+def _loss_near(ranked_loss: np.ndarray, coverage: float) -> float:
+    """The mean loss of the rows around the cut, which a resample moves across it."""
+    cut, reach = accepted_rows(coverage, ranked_loss.size), 2 * math.isqrt(ranked_loss.size)
+    return float(ranked_loss[max(0, cut - reach) : cut + reach].mean(dtype=np.float64))
+
+
+def _worths(counts: np.ndarray, coverages: tuple[float, ...]) -> Iterator[np.ndarray]:
+    """For each figure, the weight of the loss at each rank: the figure is their mean product."""
+    rows = int(counts.sum())
+    rank = np.arange(1, rows + 1, dtype=np.int32)
+    yield _within_ties((1 / rank[::-1]).cumsum()[::-1], counts)
+    yield _within_ties(1 - (rank - 0.5) / rows, counts)
+    for cut in (accepted_rows(coverage, rows) for coverage in coverages):
+        yield _within_ties((rank <= cut) * np.float32(rows / cut), counts)
+
+
+def _within_ties(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    if counts.size == values.size:
+        return values.astype(np.float32)
+    means = np.add.reduceat(values, counts.cumsum() - counts, dtype=np.float64) / counts
+    return np.repeat(means.astype(np.float32), counts)
+
+
+def _worth(score: np.ndarray, coverages: tuple[float, ...]) -> np.ndarray:
+    """The weight of each row's loss in each figure, as [figures, rows]."""
+    order, counts = np.argsort(score), np.unique(score, return_counts=True)[1]
+    return np.array(list(_worths(counts, coverages)))[:, np.argsort(order)]
+
+
+def _reach(gaps: np.ndarray) -> np.ndarray:
+    """What one error adds to each difference: for an area as a rule, and for a risk at most."""
+    return np.r_[np.sqrt(np.mean(gaps[:2] ** 2, -1)), np.abs(gaps[2:]).max(-1)]

@@ -34,7 +34,7 @@ def abstaining(
     baseline, figures = next(iter(scores)), {}
     for name, (aurc, augrc, *risks) in values.items():
         difference = values[name] - values[baseline]
-        bounds = bootstrap.interval(difference, moved[name] - moved[baseline])
+        bounds = bootstrap.interval(difference, moved[name])
         versus = {
             key: {"difference": float(d), "low": float(low), "high": float(high)}
             for key, d, (low, high) in zip(_KEYS, difference, bounds, strict=True)
