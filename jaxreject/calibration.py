@@ -12,7 +12,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxreject._core import blocks, checks, roots
-from jaxreject._core.numerics import finite_or_zero, softmax_parts
+from jaxreject._core.numerics import finite_or_zero, softmax_parts, unmasked
 
 __all__ = ["Temperature", "apply_temperature", "calibration_error", "fit_temperature"]
 
@@ -82,6 +82,7 @@ def _targets(labels: Array, like: Array) -> Array:
 @jax.jit
 def _apply(logits: Array, temperature: Array) -> Array:
     logits, temperature = blocks.align((logits,), (temperature,))
+    logits = unmasked(logits)
     return jnp.where(jnp.isfinite(logits), finite_or_zero(logits) / temperature, logits)
 
 

@@ -14,6 +14,7 @@ from jaxreject._core.numerics import promote, softmax_parts
 
 __all__ = ["LearnedRejector", "features", "fit_to_expert", "fit_to_reference"]
 
+_WEIGHTS = ("numerator_weights", "denominator_weights")
 _TOP = 5
 _MOST_CLASSES = 100
 
@@ -54,7 +55,9 @@ def fit_to_reference(
     """Learn the joint ratio of Theorem 4.1 from features of shape [..., width]; no labels needed.
 
     Each row is weighted by its Bhattacharyya coefficient against 1. `options` go to `ratio.fit`,
-    whose model here defaults to "mlp". Rows with a NaN are left out.
+    whose model here defaults to "mlp", whose `loss` may also be called `proper_loss`, and whose
+    weights multiply these. Rows with a NaN are left out. If nothing could be learned, the score is
+    constant and `estimate.converged` is false.
 
     >>> x, model = jnp.array([[0.0], [1.0]]), jnp.array([[0.0, 0.0], [0.0, 9.0]])
     >>> found = fit_to_reference(x, jnp.zeros(2), model, 2.0, key=jax.random.key(0), model="linear")
@@ -77,8 +80,8 @@ def fit_to_expert(
     """Learn where an expert does better than the model, from the loss of each on every row.
 
     Rows are weighted by exp(-loss / lam) against exp(-expert_loss / lam), after Soen, Thobaben,
-    Jalden and Nock. `options` are as in `fit_to_reference`, but for the proper loss, which is
-    named `proper_loss` here. Rows with a NaN are left out.
+    Jalden and Nock. `options` are as in `fit_to_reference`, where the proper loss has to be
+    `proper_loss`. Rows with a NaN are left out.
 
     >>> x = jnp.array([[0.0], [1.0]])
     >>> found = fit_to_expert(x, [0, 1], [1, 0], 1.0, key=jax.random.key(0), model="linear")
@@ -87,7 +90,6 @@ def fit_to_expert(
     """
     loss, expert_loss = promote(*checks.same_shape(loss=loss, expert_loss=expert_loss))
     lam = checks.scalar("lam", checks.positive("lam", lam)).astype(loss.dtype)
-    options["loss"] = options.pop("proper_loss", ratio.LOGISTIC)
     return _fit(features, -loss / lam, -expert_loss / lam, key, options)
 
 
@@ -109,19 +111,37 @@ def _fit(
     key: Array,
     options: dict[str, Any],
 ) -> LearnedRejector:
-    x = checks.array("features", features)
-    if log_positive.shape not in (x.shape[:-1], x.shape) or log_positive.size == 0:
-        raise ValueError(
-            f"features has shape {x.shape}; give one row for each of {log_positive.shape} inputs"
-        )
-    x, logs = (
-        x.reshape(log_positive.size, -1),
-        jnp.stack([log_positive, log_negative]).reshape(2, -1),
+    x = _rows(features, log_positive.shape)
+    if "proper_loss" in options:
+        if "loss" in options:
+            raise ValueError("loss and proper_loss are one option; give either")
+        options["loss"] = options.pop("proper_loss")
+    logs = jnp.stack(
+        [
+            own.ravel() + _log_weights(name, options.pop(name, None), own)
+            for name, own in zip(_WEIGHTS, (log_positive, log_negative), strict=True)
+        ]
     )
-    usable = ~(jnp.isnan(x).any(-1) | jnp.isnan(logs).any(0))
+    usable = ~(jnp.isnan(x.reshape(len(x), -1)).any(-1) | jnp.isnan(logs).any(0))
     if checks.is_readable(usable) and not (usable[None] & (logs > -jnp.inf)).any(-1).all():
         raise ValueError("no row can be learned from: each has a NaN, or an infinite loss")
-    x = jnp.where(usable[:, None], x, x[usable.argmax()][None])
-    positive, negative = jax.nn.softmax(jnp.where(usable[None], logs, -jnp.inf))
-    weights = {"numerator_weights": positive, "denominator_weights": negative}
-    return LearnedRejector(ratio.fit(x, x, key=key, **{"model": "mlp", **options, **weights}))
+    x = x[jnp.where(usable, jnp.arange(len(x)), usable.argmax())]
+    weights = jax.nn.softmax(jnp.where(usable[None], logs, -jnp.inf))
+    options = {"model": "mlp", **options, **dict(zip(_WEIGHTS, weights, strict=True))}
+    return LearnedRejector(ratio.fit(x, x, key=key, **options))
+
+
+def _rows(features: ArrayLike, inputs: tuple[int, ...]) -> Array:
+    x = checks.array("features", features)
+    if x.shape[: len(inputs)] != inputs or 0 in inputs:
+        raise ValueError(f"features has shape {x.shape}; give one row for each of {inputs} inputs")
+    return x.reshape(-1, *(x.shape[len(inputs) :] or (1,)))
+
+
+def _log_weights(name: str, given: ArrayLike | None, like: Array) -> Array | float:
+    if given is None:
+        return 0.0
+    weights = checks.same_shape(
+        **{name: checks.finite_non_negative(name, given), "the rows": like}
+    )[0]
+    return jnp.log(weights.astype(like.dtype)).ravel()

@@ -25,6 +25,7 @@ __all__ = [
     "rejection_risk",
     "risk_coverage",
     "selective_risk",
+    "soft_selective_risk",
 ]
 
 
@@ -87,6 +88,24 @@ def selective_risk(rejected: ArrayLike, loss: ArrayLike) -> Array:
     0.5
     """
     return _selective_risk(*_decisions(rejected, loss))
+
+
+def soft_selective_risk(
+    score: ArrayLike, loss: ArrayLike, threshold: ArrayLike, temperature: ArrayLike
+) -> Array:
+    """`selective_risk` of `rejectors.soft`, in log space: it holds where every weight underflows.
+
+    A row is weighted by sigmoid((threshold - score) / temperature). It is NaN, with a zero
+    gradient, only if every score is NaN or otherwise rejected outright.
+
+    >>> print(f"{soft_selective_risk([0.2, 0.3, 0.4], [1, 0, 1], 0.0, 0.01):.5f}")
+    0.99995
+    """
+    score, loss = checks.same_shape(score=score, loss=loss)
+    threshold = checks.per_row("threshold", checks.number("threshold", threshold), score.shape)
+    temperature = checks.positive("temperature", temperature)
+    temperature = checks.per_row("temperature", temperature, score.shape)
+    return _soft_selective_risk(score, loss, threshold, temperature)
 
 
 def rejection_risk(rejected: ArrayLike, loss: ArrayLike, cost: ArrayLike) -> Array:
@@ -167,7 +186,27 @@ def _kept_loss(rejected: Array, loss: Array) -> Array:
 @jax.jit
 def _selective_risk(rejected: Array, loss: Array) -> Array:
     rejected, loss = promote(rejected, loss)
-    return _kept_loss(rejected, loss).sum() / (1 - rejected).sum()
+    return _mean_or_nan(_kept_loss(rejected, loss).sum(), (1 - rejected).sum())
+
+
+def _mean_or_nan(total: Array, weight: Array) -> Array:
+    """With no weight the mean is NaN, but must not spoil the gradient of a shared parameter."""
+    return jnp.where(weight == 0, jnp.nan, total / jnp.where(weight == 0, 1, weight))
+
+
+@jax.jit
+def _soft_selective_risk(score: Array, loss: Array, threshold: Array, temperature: Array) -> Array:
+    score, loss = promote(score, loss)
+    threshold, temperature = (
+        jnp.broadcast_to(x.astype(score.dtype), score.shape) for x in (threshold, temperature)
+    )
+    relaxed = jax.nn.log_sigmoid((finite_or_zero(threshold) - finite_or_zero(score)) / temperature)
+    hard = jnp.where(score < threshold, 0, -jnp.inf).astype(score.dtype)
+    log_weight = jnp.where(jnp.isfinite(score) & jnp.isfinite(threshold), relaxed, hard)
+    weight = jnp.exp(log_weight - jax.lax.stop_gradient(finite_or_zero(log_weight.max())))
+    counted = jnp.isfinite(loss) | (log_weight == -jnp.inf)
+    total = jnp.where(counted, weight * finite_or_zero(loss), loss).sum()
+    return _mean_or_nan(total, weight.sum())
 
 
 @jax.jit

@@ -4,6 +4,8 @@ import re
 import sys
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 import oracles
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
@@ -51,6 +53,39 @@ def check(fn, mesh, shape, spec, expected):
     assert called.addressable_shards[0].data.size == ROWS // mesh.size
 
 
+def check_lowering_on_numpy(mesh):
+    """Here only `in_shardings` says that the rows are spread."""
+    by_rows = NamedSharding(mesh, P("rows"))
+    for fn in (
+        jr.scores.entropy,
+        lambda x: jr.scores.joint(x, x, 2.0),
+        lambda x: jr.scores.kl(x, -x),
+    ):
+        text = jax.jit(fn, in_shardings=by_rows).lower(LOGITS).compile().as_text()
+        assert "all-gather" not in text and "while" not in text
+
+
+def check_each_shard(mesh):
+    def summary(logits, reference):
+        score, loss = jr.scores.margin(logits), jr.scores.expected_error(reference, logits)
+        return jnp.stack(
+            [
+                jr.thresholds.for_coverage(score, 0.8),
+                jr.thresholds.for_cost(score, loss, 0.4),
+                jr.calibration.fit_temperature(logits, reference.argmax(-1)).temperature,
+                jr.metrics.aurc(score, loss),
+            ]
+        )[None]
+
+    logits, _, reference = oracles.outputs(mesh.size * ROWS, 3)
+    mapped = jax.shard_map(summary, mesh=mesh, in_specs=P("rows"), out_specs=P("rows"))
+    expected = [
+        jax.jit(summary)(*x)[0]
+        for x in zip(*(np.split(x, mesh.size) for x in (logits, reference)), strict=True)
+    ]
+    assert_allclose(jax.jit(mapped)(logits, reference), expected, rtol=1e-4)
+
+
 def main():
     expected = jax.device_get(jax.jit(experiment)(REFERENCE, LOGITS))
     for kind in (AxisType.Auto, AxisType.Explicit):
@@ -66,6 +101,10 @@ def main():
             )
     by_shard = jax.shard_map(jr.divergences.kl, mesh=mesh, in_specs=P("rows"), out_specs=P("rows"))
     check(by_shard, mesh, (ROWS, CLASSES), P("rows"), expected["scores"][0])
+    if jax.process_count() == 1:
+        mesh = jax.make_mesh((jax.device_count(),), ("rows",), axis_types=(AxisType.Auto,))
+        check_lowering_on_numpy(mesh)
+        check_each_shard(mesh)
     print(f"right on {jax.device_count()} devices in {jax.process_count()} processes")
 
 

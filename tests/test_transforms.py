@@ -77,6 +77,7 @@ CALLS = {
     metrics.augrc: lambda f, p, q, t: f(p, q),
     metrics.excess_aurc: lambda f, p, q, t: f(p, q),
     metrics.selective_risk: lambda f, p, q, t: f(abs(p) / 8, q),
+    metrics.soft_selective_risk: lambda f, p, q, t: f(p, q, t, t / 2),
     metrics.rejection_risk: lambda f, p, q, t: f(abs(p) / 8, q, t),
     metrics.deferral_curve: lambda f, p, q, t: f(p, q, -q),
     ideal.log_ratio: lambda f, p, q, t: f(p, q, t, divergence=ideal.alpha_divergence(t + 0.37)),
@@ -152,6 +153,19 @@ def test_jit_and_vmap_match_a_plain_call_and_trace_once(f):
         expected = CALLS[f](f, p[1], q[1], 0.6)
     for a, b in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
         assert_allclose(a, b, rtol=1e-5, atol=1e-5)
+
+
+@each
+def test_inside_shard_map(f):
+    def call(p, q):
+        return [x[None] for x in jax.tree.leaves(CALLS[f](f, p, q, 0.6))]
+
+    mesh = jax.make_mesh((1,), ("rows",), axis_types=(jax.sharding.AxisType.Auto,))
+    mapped = jax.shard_map(call, mesh=mesh, in_specs=jax.P("rows"), out_specs=jax.P("rows"))
+    p, q = np.float32([P, Q])
+    # The faults are in types, so tracing finds them; test_sharding.py runs on several devices.
+    found, expected = (jax.eval_shape(fn, p, q) for fn in (mapped, call))
+    assert [(x.shape, x.dtype) for x in found] == [(x.shape, x.dtype) for x in expected]
 
 
 @each

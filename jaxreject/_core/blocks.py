@@ -28,8 +28,7 @@ def map_rows(fn: Callable[..., Any], tables: Sequence[Array], settings: Sequence
     """
     lead = jnp.broadcast_shapes(*(x.shape[:-1] for x in tables))
     rows, classes = math.prod(lead), tables[0].shape[-1]
-    # A loop over a sharded axis would gather the whole input onto every device.
-    if not is_above(rows * classes, BLOCK // 16) or not sharding.is_local(*tables):
+    if not is_above(rows * classes, BLOCK // 16):
         return whole_rows(fn, tables, settings)
 
     def blocked() -> Any:
@@ -37,7 +36,8 @@ def map_rows(fn: Callable[..., Any], tables: Sequence[Array], settings: Sequence
         result = _loop(fn, flat, working_dtype(*tables))
         return jax.tree.map(lambda x: x.reshape(lead), result)
 
-    return lax.platform_dependent(cpu=blocked, default=lambda: whole_rows(fn, tables, settings))
+    # A loop over a sharded axis would gather the whole input onto every device.
+    return sharding.on_one_cpu(tuple(tables), blocked, lambda: whole_rows(fn, tables, settings))
 
 
 def whole_rows(fn: Callable[..., Any], tables: Sequence[Array], settings: Sequence[Array]) -> Any:

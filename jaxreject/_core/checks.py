@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxreject._core.numerics import unmasked
+
 
 def is_traced(x: Any) -> bool:
     return isinstance(x, jax.core.Tracer)
@@ -24,12 +26,23 @@ def is_readable(x: Any) -> bool:
 def array(name: str, x: Any) -> Array:
     """x as a JAX array of real numbers."""
     try:
-        x = x if isinstance(x, Array) else jnp.asarray(x)
+        x = x if isinstance(x, Array) else jnp.asarray(_without_wrapping(x))
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be a rectangular array of numbers") from error
     if jnp.issubdtype(x.dtype, jnp.complexfloating):
         raise ValueError(f"{name} must be real, not {x.dtype}")
     return x
+
+
+def _without_wrapping(x: Any) -> Any:
+    """Integers that are too large for JAX's own type become floats."""
+    if isinstance(x, float) or not is_readable(x):
+        return x
+    host = np.asarray(x)
+    if host.dtype.kind not in "iu" or host.size == 0:
+        return x
+    bounds = np.iinfo(jax.dtypes.canonicalize_dtype(host.dtype))
+    return x if bounds.min <= host.min() and host.max() <= bounds.max else host.astype(np.float64)
 
 
 def broadcast_shape(**shapes: tuple[int, ...]) -> tuple[int, ...]:
@@ -52,7 +65,11 @@ def tables(**named: Any) -> tuple[Array, ...]:
         found = " and ".join(f"{name} has {x.shape[-1]}" for name, x in arrays.items())
         raise ValueError(f"the numbers of classes must be equal, but {found}") from None
     broadcast_shape(**{name: x.shape[:-1] for name, x in arrays.items()})
-    return tuple(arrays.values())
+    # Once a half-precision mask is widened it is the least value of no type.
+    return tuple(
+        unmasked(x) if name != "loss" and x.dtype in (jnp.float16, jnp.bfloat16) else x
+        for name, x in arrays.items()
+    )
 
 
 def same_shape(**named: Any) -> tuple[Array, ...]:

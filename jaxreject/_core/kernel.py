@@ -23,6 +23,7 @@ from jaxreject._core.numerics import (
     growth,
     split_near,
     two_difference,
+    unmasked,
 )
 
 
@@ -91,6 +92,7 @@ def _totals(p: Array, q: Array, skew: Array, s: Array, *, axis: int) -> Totals:
     def total(x: Array) -> Array:
         return x.sum(axis, keepdims=True)
 
+    p, q = unmasked(p), unmasked(q)
     top_p, top_q = p.max(axis, keepdims=True), q.max(axis, keepdims=True)
     a, b = p - top_p, q - top_q
     mix = _mixture(a, b, skew, s)
@@ -152,7 +154,7 @@ def _point(p: Array, q: Array, result: Totals) -> _Point:
     # they cannot spoil the gradient of a parameter that all rows share.
     valid = ~jnp.isnan(result.kl)[..., None]
     row = Totals(*(jnp.where(valid, finite_or_zero(x[..., None]), 0) for x in result))
-    p, q = jnp.where(valid, p, 0), jnp.where(valid, q, 0)
+    p, q = jnp.where(valid, unmasked(p), 0), jnp.where(valid, unmasked(q), 0)
     log_p, log_q = p - row.top_p - row.log_sum_p, q - row.top_q - row.log_sum_q
     common = (p > -jnp.inf) & (q > -jnp.inf)
     p, q = jnp.where(common, p, 0), jnp.where(common, q, 0)

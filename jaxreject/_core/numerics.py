@@ -36,6 +36,11 @@ def finite_or_zero(x: Array) -> Array:
     return jnp.where(jnp.isfinite(x), x, 0)
 
 
+def unmasked(logits: Array) -> Array:
+    """With -inf for the least finite value of the dtype, which is how many models mask a class."""
+    return jnp.where(logits == jnp.finfo(logits.dtype).min, -jnp.inf, logits)
+
+
 def curvature(x: Array) -> Array:
     """(e^x - 1 - x) / x^2, to working precision for |x| < NEAR."""
     last = 16 if x.dtype == np.float64 else 7
@@ -123,7 +128,7 @@ class Softmax(NamedTuple):
 
 
 def softmax_parts(logits: Array, axis: int = -1) -> Softmax:
-    (logits,) = promote(logits)
+    logits = unmasked(*promote(logits))
     axis %= logits.ndim
     fixed = lax.stop_gradient(logits)
     peak = jnp.where(jnp.isnan(fixed), jnp.inf, fixed).max(axis, keepdims=True)

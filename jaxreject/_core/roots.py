@@ -5,6 +5,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreject._core import sharding
 from jaxreject._core.numerics import from_ordinal, to_ordinal
 
 
@@ -22,6 +23,7 @@ def bracket(reached: Callable[[Array], Array], low: Array, high: Array) -> tuple
         return jnp.where(there, below, middle), jnp.where(there, middle, above)
 
     ends = to_ordinal(lax.stop_gradient(low)), to_ordinal(lax.stop_gradient(high))
+    ends = sharding.varying_like(ends, lambda: step(jnp.int32(0), ends))
     below, above = lax.fori_loop(0, 8 * low.dtype.itemsize, step, ends)
     return from_ordinal(below), from_ordinal(above)
 

@@ -24,7 +24,7 @@ def to_logits(values: Any, kind: str, column_class: int = 1) -> tuple[Any, Any]:
     lone = values.shape[-1] == 1
     with np.errstate(all="ignore"):
         if kind in LOGARITHMIC and not lone:
-            return values.astype(np.float32, copy=False), xp.zeros(values.shape[:-1], bool)
+            return _widened(values, xp), xp.zeros(values.shape[:-1], bool)
         values = values.astype(np.float64) if xp is np else promote(values)[0]
         if lone:
             pair = _both_classes(values, kind, xp)
@@ -48,6 +48,14 @@ def logged(log: Mapping[str, Any], role: str) -> Any:
 
 def is_blank(answers: Any) -> Any:
     return answers == "" if answers.dtype.kind in "OUT" else answers != answers
+
+
+def _widened(logits: Any, xp: Any) -> Any:
+    """In float32, where the value with which half precision masks a class must still be a mask."""
+    wide = logits.astype(np.float32, copy=False)
+    if logits.dtype not in (jnp.float16, jnp.bfloat16):
+        return wide
+    return xp.where(wide == float(jnp.finfo(logits.dtype).min), -np.inf, wide)
 
 
 def _both_classes(column: Any, kind: str, xp: Any) -> list[Any]:

@@ -64,7 +64,7 @@ def _bisect(
     levels = roots.bracket(lambda x: fixed.log_mass(cells_at(x)) >= 0, -widest, widest)
     u = _mix(fixed, *lax.map(cells_at, jnp.stack(levels)))
     q = jnp.exp(fixed.log_p + u)
-    error = _problem.residual(fixed, u, q, fixed.gradient(u)) + jnp.abs(q.sum() - 1)
+    error = _problem.residual(fixed, u, q, fixed.gradient(u))
     limit = jnp.asarray(_problem.default_tol(dtype, 1e-7, 1e-3) if tol is None else tol)
     return _problem.solution(problem, log_p, loss, u, error, jnp.int32(8 * dtype.itemsize), limit)
 

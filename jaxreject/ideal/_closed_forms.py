@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxreject import scores
@@ -17,6 +17,7 @@ from jaxreject._core import blocks, checks, roots, tilt
 from jaxreject._core.numerics import (
     expm1_over,
     finite_or_zero,
+    growth,
     log1p_over,
     logsumexp,
     promote,
@@ -148,10 +149,11 @@ def _rows(
 
 
 class _Anchor(NamedTuple):
-    """One point on the ratio's curve. Near the pole it holds digits that b would lose."""
+    """One point on the ratio's curve. At a tiny lam or near the pole, b alone would lose digits."""
 
     loss: Array
     log_ratio: Array
+    normalizer: Array  # b
     cell: Array | None = None  # flat index of the cell that it is, if any
 
 
@@ -182,15 +184,31 @@ def _fit(log_p: Array, loss: Array, lam: Array, alpha: Array | None) -> _Anchor:
     log_p = jnp.where(jnp.isnan(loss), -jnp.inf, log_p).ravel()
     loss = jnp.where(log_p == -jnp.inf, jnp.inf, loss.ravel())
     if alpha is None:
-        return _Anchor(tilt.tilted_mean(log_p, loss, lam), jnp.zeros_like(lam))
+        least = lax.stop_gradient(finite_or_zero(loss.min()))
+        rise = tilt.tilted_mean(log_p, loss - least, lam)
+        return _Anchor(least, rise / lam, least + rise)
     cell = loss.argmin()
     log_p, least = log_p - logsumexp(log_p), jnp.where(jnp.arange(loss.size) == cell, loss, 0).sum()
     top = logsumexp(jnp.where(loss == least, log_p, -jnp.inf))
 
     def log_mass(v: Array) -> Array:
-        return logsumexp(log_p + _curve(_Anchor(least, v, cell), loss, lam, alpha))
+        u = _curve(_Anchor(least, v, v, cell), loss, lam, alpha)
+        rough = logsumexp(log_p + u)
+        # At a huge lam every u is tiny, and only a sum of p (e^u - 1) keeps their digits.
+        near = jnp.abs(rough) < 0.1
+        u = jnp.where(near & (log_p > -jnp.inf), u, 0)
+        return jnp.where(
+            near, jnp.log1p(growth(jnp.exp(log_p), jnp.exp(log_p + u), u).sum()), rough
+        )
 
-    return _Anchor(least, roots.increasing_root(log_mass, -jnp.ones_like(top), 1 - top), cell)
+    v = roots.increasing_root(log_mass, -jnp.ones_like(top), 1 - top)
+    return _Anchor(least, v, least + lam * expm1_over(jnp.asarray(alpha, v.dtype) - 1, v), cell)
+
+
+def _level(reference: Array, loss: Array, log_p: Array) -> Array:
+    """The least loss that has mass. Taken off first, it leaves a joint score its last digits."""
+    held = (softmax_parts(reference).log_probs + log_p[..., None] > -jnp.inf) & jnp.isfinite(loss)
+    return lax.stop_gradient(finite_or_zero(jnp.where(held, loss, jnp.inf).min(initial=jnp.inf)))
 
 
 @jax.jit
@@ -213,10 +231,16 @@ def _row_ratios(
 ) -> tuple[Array, Array]:
     """Each row's log-ratio, and b."""
     reference, loss, lam = blocks.align((reference, loss), (lam,))
-    score = scores.joint(reference, loss, lam) if joint else scores.marginal(reference, loss)
-    log_p = jnp.zeros_like(score)
+    log_p = jnp.zeros_like(loss[..., 0])
     if log_weights is not None:
-        log_p += jnp.broadcast_to(log_weights.astype(score.dtype), score.shape)
+        log_p += jnp.broadcast_to(log_weights.astype(loss.dtype), log_p.shape)
+    level = jnp.zeros_like(lam)
+    if joint:
+        level = (
+            _level(reference, loss, log_p) if normalizer is None else normalizer.astype(lam.dtype)
+        )
+    loss -= level
+    score = scores.joint(reference, loss, lam) if joint else scores.marginal(reference, loss)
     by_class = joint and alpha is not None
     if by_class:
         log_eta = softmax_parts(reference).log_probs
@@ -227,9 +251,9 @@ def _row_ratios(
     if normalizer is None:
         anchor = _fit(log_p, loss, lam, alpha)
     else:
-        anchor = _Anchor(normalizer.astype(score.dtype), jnp.zeros_like(lam))
+        given = normalizer.astype(lam.dtype) - level
+        anchor = _Anchor(given, jnp.zeros_like(lam), given)
     u = _curve(anchor, loss, lam, alpha)
     if by_class:
         u = jnp.where(jnp.isnan(score), jnp.nan, logsumexp(log_eta + u, -1))
-    rate = jnp.zeros_like(lam) if alpha is None else jnp.asarray(alpha, lam.dtype) - 1
-    return u, anchor.loss + lam * expm1_over(rate, anchor.log_ratio)
+    return u, anchor.normalizer + level

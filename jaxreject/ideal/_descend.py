@@ -9,7 +9,7 @@ import optax
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxreject._core import checks
+from jaxreject._core import checks, sharding
 from jaxreject.ideal import _divergence, _objective, _problem
 from jaxreject.ideal._divergence import KL, Divergence
 from jaxreject.ideal._problem import Solution
@@ -127,11 +127,9 @@ def _descend(
     if init is not None:
         start = lax.stop_gradient(init).ravel().astype(start.dtype)
         start = jnp.where(fixed.live, start, start[fixed.best])
-    end = lax.while_loop(
-        lambda now: (now.error > limit) & (now.steps < max_steps),
-        step,
-        arrive(start, jnp.zeros((), jnp.int32), rule.init(start)),
-    )
+    first = arrive(start, jnp.zeros((), jnp.int32), rule.init(start))
+    first = sharding.varying_like(first, lambda: (first, limit, max_steps))
+    end = lax.while_loop(lambda now: (now.error > limit) & (now.steps < max_steps), step, first)
     # Descent cannot show that a cell belongs at exactly zero: it has overshot.
     error = jnp.where(jnp.isfinite(end.u).all(), end.error, jnp.inf)
     return _problem.solution(problem, log_p, loss, end.u, error, end.steps, limit)

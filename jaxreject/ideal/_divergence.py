@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,9 +19,10 @@ class Divergence:
     """D(Q || P) = E_P f(Q / P), as a pytree: `KL`, or from `alpha_divergence` or `f_divergence`."""
 
     alpha: Array | None = None
-    generator: Callable[[Array], Array] | None = dataclasses.field(
+    generator: Callable[..., Array] | None = dataclasses.field(
         default=None, metadata={"static": True}
     )
+    params: Any = None
 
 
 KL = Divergence()
@@ -38,11 +40,12 @@ def alpha_divergence(alpha: ArrayLike) -> Divergence:
     return Divergence(alpha=checks.scalar("alpha", checks.finite("alpha", alpha)) * 1.0)
 
 
-def f_divergence(generator: Callable[[Array], Array]) -> Divergence:
+def f_divergence(generator: Callable[..., Array], params: Any = None) -> Divergence:
     """The divergence of a strictly convex, elementwise JAX function f with f(1) = 0.
 
     It has no closed form: use `bisect` or `descend`. f is evaluated at positive ratios only. It
-    is compiled in, so define it once and do not let it close over traced values.
+    is compiled in, so define it once. Given `params`, a pytree that may be traced and
+    differentiated, it is called as generator(t, params).
 
     >>> from jaxreject import ideal
     >>> chi_square = f_divergence(lambda t: (t - 1) ** 2 / 2)
@@ -53,14 +56,30 @@ def f_divergence(generator: Callable[[Array], Array]) -> Divergence:
     """
     if not callable(generator):
         raise ValueError("generator must be a function of the ratio, such as lambda t: t * log(t)")
+    divergence = Divergence(generator=generator, params=params)
     with jax.ensure_compile_time_eval():
-        values = jax.vmap(generator)(jnp.array([0.25, 0.5, 1.0, 2.0, 4.0]))
+        values = jax.vmap(generator_of(divergence))(jnp.array([0.25, 0.5, 1.0, 2.0, 4.0]))
+        if checks.is_traced(values):
+            return _with_closure_as_params(divergence, values.dtype)
         chords = jnp.diff(values) / jnp.array([0.25, 0.5, 1.0, 2.0])
         if not abs(values[2]) < 1e-5:
             raise ValueError(f"generator must be 0 at 1, not {values[2]}; subtract that value")
         if not (jnp.diff(chords) > 0).all():
             raise ValueError("generator must be strictly convex, but is not between 1/4 and 4")
-    return Divergence(generator=generator)
+    return divergence
+
+
+def generator_of(divergence: Divergence) -> Callable[[Array], Array]:
+    """f as a function of the ratio alone."""
+    generator, params = divergence.generator, divergence.params
+    assert generator is not None
+    return generator if params is None else lambda t: generator(t, params)
+
+
+def _with_closure_as_params(divergence: Divergence, dtype: Any) -> Divergence:
+    """Implicit derivatives reach only `params`, so every traced value that f uses must be one."""
+    converted, used = jax.closure_convert(generator_of(divergence), jnp.ones((), dtype))
+    return Divergence(None, lambda t, used: converted(t.astype(dtype), *used).astype(t.dtype), used)
 
 
 def check(divergence: Divergence) -> Divergence:
@@ -72,7 +91,7 @@ def check(divergence: Divergence) -> Divergence:
 def penalty_gradient(divergence: Divergence, u: Array) -> Array:
     """The gradient of D in Q at u = log(Q / P), up to a constant, by autodiff."""
     if divergence.generator is not None:
-        return slope(jnp.vectorize(divergence.generator), jnp.exp(u))
+        return slope(jnp.vectorize(generator_of(divergence)), jnp.exp(u))
     # D = sum Q psi(u), so its gradient in Q is psi + psi', and no tiny Q multiplies it.
     psi, dpsi = jax.jvp(lambda x: _penalty(divergence, x), (u,), (jnp.ones_like(u),))
     return psi + dpsi

@@ -60,7 +60,7 @@ def _distance(log_q: Array, log_p: Array, divergence: Divergence) -> Array:
         # f(0) is a limit, which t log t and its like cannot evaluate.
         least = np.log(jnp.finfo(log_p.dtype).tiny) + 1
         u = jnp.maximum(jnp.where(support, log_q - finite_or_zero(log_p), 0), float(least))
-        return (jnp.exp(log_p) * jax.vmap(divergence.generator)(jnp.exp(u))).sum()
+        return (jnp.exp(log_p) * jax.vmap(_divergence.generator_of(divergence))(jnp.exp(u))).sum()
     if divergence.alpha is None:
         return divergences.kl(log_q, log_p)
     # D_alpha(Q || P) = D_(1-alpha)(P || Q), and each is a function of a Renyi divergence.

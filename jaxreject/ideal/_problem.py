@@ -17,7 +17,8 @@ class Solution(NamedTuple):
 
     `log_ratio` is log(Q / P) in each cell, and -inf outside the support of P. `residual` estimates
     its largest error in any cell, however little mass that cell has, beyond the rounding of the
-    value itself. Derivatives are those of the exact optimum, and hold only when `converged`.
+    value itself, and is no less than the error in Q's log-mass. Derivatives are those of the exact
+    optimum, and hold only when `converged`.
     """
 
     log_ratio: Array
@@ -46,7 +47,7 @@ class Problem(NamedTuple):
 
     def stiffness(self, u: Array) -> Array:
         """The gradient's slope in u, kept above zero so that it can divide."""
-        return jnp.maximum(slope(self.gradient, u), jnp.finfo(u.dtype).tiny ** 0.5)
+        return jnp.maximum(slope(self.gradient, u), _least_stiffness(u.dtype))
 
     def log_mass(self, u: Array) -> Array:
         return logsumexp(self.log_p + u)
@@ -71,8 +72,16 @@ def residual(problem: Problem, u: Array, q: Array, gradient: Array) -> Array:
     level = (weight * gap).sum() / weight.sum()
     # Where the gradient is nearly flat in u, its rounding alone hides a large error.
     noise = jnp.where(held & (problem.loss > 0), eps * (problem.loss + jnp.abs(gradient)), 0)
-    error = (jnp.abs(gap - level) + noise) / stiffness - 8 * eps * jnp.abs(u)
-    return jnp.where(jnp.isnan(level), jnp.nan, jnp.maximum(error.max(), 0))
+    # Far below zero the gradient may have levelled off. Then u's rounding excuses nothing, unless
+    # the gradient lies above the others', so that the cell belongs at zero.
+    responds = (stiffness > _least_stiffness(u.dtype)) | (gap - level > noise)
+    rounding = jnp.where(responds, 8 * eps * jnp.abs(u), 0)
+    error = jnp.where(held, (jnp.abs(gap - level) + noise) / stiffness - rounding, 0)
+    return jnp.where(jnp.isnan(level + error.sum()), jnp.nan, jnp.maximum(error.max(), 0))
+
+
+def _least_stiffness(dtype: np.dtype) -> float:
+    return float(jnp.finfo(dtype).tiny) ** 0.5
 
 
 def default_tol(dtype: np.dtype, wide: float, narrow: float) -> float:
@@ -83,10 +92,18 @@ def solution(
     problem: Problem, log_p: Array, loss: Array, u: Array, error: Array, steps: Array, tol: Array
 ) -> Solution:
     u, error = lax.stop_gradient((u, error))
+    error = jnp.maximum(error, _excess_mass(lax.stop_gradient(problem), u))
     u = _optimum(problem, u)
     u = jnp.where(problem.live, u, -jnp.inf)
     value = _objective.evaluate(problem.log_p + u, log_p, loss, problem.lam, problem.divergence)
     return Solution(u.reshape(log_p.shape), value, error, steps, error <= tol)
+
+
+def _excess_mass(problem: Problem, u: Array) -> Array:
+    """How far Q is from a distribution, beyond the rounding of its cells."""
+    log_q = problem.log_p + u
+    size = jnp.where(jnp.isfinite(log_q), jnp.exp(log_q) * (1 + jnp.abs(u)), 0).sum()
+    return jnp.abs(problem.log_mass(u)) - 8 * jnp.finfo(u.dtype).eps * size
 
 
 @jax.custom_jvp

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -10,19 +11,25 @@ import optax
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxreject._core import checks
+from jaxreject._core import checks, sharding
 from jaxreject.ratio import _models, _samples
 from jaxreject.ratio._linear import check_ridge
 from jaxreject.ratio._losses import LOGISTIC, ProperLoss
 
 _ROUND = 20  # steps between looks at the loss
+_SLACK = 1e-2  # the fall in a noisy loss that a converged fit may leave unclaimed
+_PROBE_ROWS = 4096
 _REACH = 40.0  # log-ratios are clipped to this in training, where exp(2 z) must stay a float
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Estimate:
-    """A trained model of the log-ratio. `converged` says that its loss had stopped falling."""
+    """A trained model of the log-ratio.
+
+    `converged` says that it learned something, and that its loss had stopped falling and would not
+    fall by a step down the gradient either.
+    """
 
     scaler: _samples.Scaler
     params: Any
@@ -71,7 +78,8 @@ def fit(
     """Estimate p / q by minimising E_p[positive loss] + E_q[negative loss].
 
     `model` is "linear" (the default), "mlp", or a flax nnx or linen module, run in evaluation
-    mode. Whatever the loss, it is given standardised features and outputs the log-ratio. Linear
+    mode. Whatever the loss, it is given standardised features and outputs the log-ratio. Rows
+    with several axes, such as images, keep their shape and are standardised by channel. Linear
     models default to L-BFGS on all rows with a `ridge` of 1e-5; others to Adam on batches of 256,
     with no ridge and 20% of the rows held out as `validation`. The loss, on those rows if any, is
     looked at every 20 steps; training stops after `patience` looks without progress and keeps the
@@ -83,7 +91,10 @@ def fit(
     """
     if not isinstance(loss, ProperLoss):
         raise ValueError(f"loss must be a ProperLoss such as ratio.LOGISTIC, not {loss!r}")
-    scaler, p, q = _samples.prepare(numerator, denominator)
+    *flat, shape = _samples.as_rows(numerator, denominator)
+    scaler, p, q = _samples.prepare(*flat)
+    if shape:
+        p, q = p.reshape(-1, *shape), q.reshape(-1, *shape)
     linear = _models.is_linear(model)
     ridge = (1e-5 if linear else 0.0) if ridge is None else ridge
     if batch_size is None and not linear:
@@ -202,14 +213,34 @@ def _train(
     # A line search makes progress at every step until there is none left to make.
     wait = 1 if exact and plan.optimizer is None and not plan.validation else patience
     first, zero = watch(params, watched), jnp.int32(0)
+    start = _Progress(
+        params, optimizer.init(params), params, params, first, zero, zero, jnp.isfinite(first)
+    )
     end = lax.while_loop(
         lambda now: now.healthy & (now.idle < wait) & (now.steps < max_steps),
         advance,
-        _Progress(
-            params, optimizer.init(params), params, params, first, zero, zero, jnp.isfinite(first)
-        ),
+        sharding.varying_like(start, lambda: (samples, key, ridge)),
     )
     # Some losses have no minimum on some samples, and run to the clip instead.
     reach = jnp.abs(_models.outputs(plan.apply, end.best_params, state, training[0][0]))
     runaway = (reach >= _REACH).any() & (end.best < first - 1e3)
-    return end.best_params, end.steps, end.healthy & (end.idle >= wait) & ~runaway
+    # An optimizer with too long or too short a step also stops making progress.
+    seen = training if plan.batch_size is None else jax.tree.map(_spread, training)
+    downhill = jax.grad(objective)(end.best_params, seen)
+    gain = end.best - _least_along(lambda x: watch(x, watched), end.best_params, downhill)
+    settled = ~(gain > (_SLACK if plan.batch_size or plan.validation else _SLACK / 100))
+    # On held-out rows, a start that was never bettered is no fit: it is the same for any data.
+    learned = (end.best < first) | (optax.tree.norm(downhill) < 1e-6) | (not plan.validation)
+    converged = end.healthy & (end.idle >= wait) & ~runaway & settled & learned
+    return end.best_params, end.steps, converged
+
+
+def _spread(x: Array) -> Array:
+    return x[:: 1 + len(x) // _PROBE_ROWS]
+
+
+def _least_along(fn: Callable[[Any], Array], params: Any, gradient: Any) -> Array:
+    """The least value of `fn` over steps of many lengths against the gradient."""
+    size = optax.tree.norm(gradient)
+    lengths = jnp.logspace(-3, 0.5, 8, dtype=size.dtype) / jnp.where(size > 0, size, 1)
+    return jnp.nanmin(lax.map(lambda t: fn(optax.tree.add_scale(params, -t, gradient)), lengths))

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxreject._core import checks
+from jaxreject._core import checks, sharding
 from jaxreject._core.numerics import logsumexp
 from jaxreject.ratio import _samples
 from jaxreject.ratio._linear import check_ridge, matmul, solve_symmetric
@@ -117,9 +117,8 @@ def _evaluate(x: Array, centers: Array, log_coefficients: Array, sigma: Array) -
 def _mean_over_blocks(total: Callable[[Array], Array], x: Array) -> Array:
     whole = len(x) - len(x) % _BLOCK_ROWS
     blocks = x[:whole].reshape(-1, _BLOCK_ROWS, x.shape[1])
-    return lax.scan(lambda done, rows: (done + total(rows), None), total(x[whole:]), blocks)[
-        0
-    ] / len(x)
+    summed, _ = lax.scan(lambda done, block: (done + total(block), None), total(x[whole:]), blocks)
+    return summed / len(x)
 
 
 class _Folds(NamedTuple):
@@ -206,6 +205,7 @@ def _mixture(log_p: Array, log_q: Array, usable: Array, max_steps: int) -> tuple
         jnp.asarray(jnp.inf, log_p.dtype),
         jnp.int32(0),
     )
+    start = sharding.varying_like(start, lambda: components)
     weights, gap, _ = lax.while_loop(lambda x: (x[1] > 1e-3) & (x[2] < max_steps), step, start)
     return jnp.log(weights) - log_mean, gap <= 1e-3
 

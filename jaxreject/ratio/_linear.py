@@ -34,7 +34,7 @@ def linear_lsif(
     >>> print(f"{linear_lsif([0.0, 1.0, 1.0, 1.0], [0.0, 1.0]).ratio(1.0):.2f}")
     1.50
     """
-    scaler, p, q = _samples.prepare(numerator, denominator)
+    scaler, p, q = _samples.prepare(numerator, denominator, trim=False)
     return LinearEstimate(scaler, _fit(p, q, check_ridge(ridge)))
 
 

@@ -1,6 +1,7 @@
 """The models that `fit` trains. Each maps standardised rows to log-ratios."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,7 @@ from jaxreject.ratio._linear import matmul
 # (trained parameters, fixed state, rows) -> one output a row
 Apply = Callable[[Any, Any, Array], Array]
 _HIDDEN = 32
+_EVALUATION = {"train": False, "training": False, "is_training": False, "deterministic": True}
 
 
 def dense(layers: list[tuple[Array, Array]], _: None, x: Array) -> Array:
@@ -29,7 +31,8 @@ class _Nnx:
     def __call__(self, params: Any, state: Any, x: Array) -> Array:
         from flax import nnx
 
-        return nnx.merge(self.graph, params, *state, copy=True)(x)
+        model = nnx.merge(self.graph, params, *state, copy=True)
+        return model(x, **_evaluating(model))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +40,27 @@ class _Linen:
     module: Any
 
     def __call__(self, params: Any, state: Any, x: Array) -> Array:
-        return self.module.apply({"params": params, **state}, x)
+        return self.module.apply({"params": params, **state}, x, **_evaluating(self.module))
+
+    def __hash__(self) -> int:
+        return hash(type(self.module))  # one that holds a list of layers has no hash of its own
+
+
+@dataclasses.dataclass(frozen=True)
+class _Shaped:
+    """A model of rows that have several axes, such as images."""
+
+    apply: Apply
+    shape: tuple[int, ...]
+
+    def __call__(self, params: Any, state: Any, x: Array) -> Array:
+        return self.apply(params, state, x.reshape(x.shape[0], -1) if self.apply is dense else x)
+
+
+def _evaluating(module: Any) -> dict[str, Any]:
+    """The arguments of a module's call that turn training off."""
+    taken = inspect.signature(module.__call__).parameters
+    return {name: value for name, value in _EVALUATION.items() if name in taken}
 
 
 def is_linear(model: Any) -> bool:
@@ -46,7 +69,12 @@ def is_linear(model: Any) -> bool:
 
 def start(model: Any, key: Array, x: Array) -> tuple[Apply, Any, Any]:
     """A model's function, its first parameters and its fixed state."""
-    width = x.shape[1]
+    apply, params, state = _start(model, key, x)
+    return _Shaped(apply, x.shape[1:]) if x.ndim > 2 else apply, params, state
+
+
+def _start(model: Any, key: Array, x: Array) -> tuple[Apply, Any, Any]:
+    width = x[0].size
     if is_linear(model):
         return dense, [(jnp.zeros((width, 1), x.dtype), jnp.zeros(1, x.dtype))], None
     if isinstance(model, str) and model == "mlp":
@@ -62,14 +90,17 @@ def start(model: Any, key: Array, x: Array) -> tuple[Apply, Any, Any]:
         graph, params, *state = nnx.split(model, nnx.Param, ...)
         return _Nnx(graph), params, state
     if isinstance(model, linen.Module):
-        variables = dict(model.init(key, x[:1]))
+        variables = dict(model.init(key, x[:1], **_evaluating(model)))
         return _Linen(model), variables.pop("params"), variables
     raise ValueError(f"model must be 'linear', 'mlp' or a flax module, not {model!r}")
 
 
 def outputs(apply: Apply, params: Any, state: Any, x: Array) -> Array:
-    rows = x.reshape(-1, x.shape[-1])
+    shape = apply.shape if isinstance(apply, _Shaped) else x.shape[-1:]
+    if x.shape[-len(shape) :] != shape:
+        raise ValueError(f"x has shape {x.shape}, but each row of the fit had shape {shape}")
+    rows = x.reshape(-1, *shape)
     z = apply(params, state, rows)
     if z.shape not in ((rows.shape[0],), (rows.shape[0], 1)):
         raise ValueError(f"model must give one number a row, but gave shape {z.shape}")
-    return z.reshape(x.shape[:-1])
+    return z.reshape(x.shape[: -len(shape)])

@@ -5,11 +5,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxreject._core import checks
 from jaxreject._core.numerics import promote, working_dtype
+
+_GAP = 10  # times the range of the other values
+_LEAST_TO_TRIM = 40  # rows
 
 
 class Scaler(NamedTuple):
@@ -30,22 +33,35 @@ class Scaler(NamedTuple):
 
 
 def prepare(
-    numerator: ArrayLike, denominator: ArrayLike, rescale: bool = True
+    numerator: ArrayLike, denominator: ArrayLike, rescale: bool = True, trim: bool = True
 ) -> tuple[Scaler, Array, Array]:
-    """Both samples as [rows, features], centred and, with `rescale`, of unit variance."""
+    """Both samples as [rows, features]: centred; with `rescale`, of unit variance; and with `trim`,
+    free of gross outliers."""
     p, q = _sample("numerator", numerator), _sample("denominator", denominator)
     if p.shape[1] != q.shape[1]:
         raise ValueError(
             f"numerator has {p.shape[1]} features and denominator {q.shape[1]}; give the same ones"
         )
     dtype = working_dtype(p, q)
-    origin = jnp.asarray(
-        p.astype(np.float64 if isinstance(p, np.ndarray) else dtype).mean(0), dtype
-    )
+    xp, wide = (np, np.float64) if isinstance(p, np.ndarray) else (jnp, dtype)
+    middle = xp.median(p[:: 1 + len(p) // 101].astype(wide), 0) if trim else p.astype(wide).mean(0)
+    origin = jnp.asarray(middle, dtype)
     p, q = _centred(p, origin), _centred(q, origin)
+    if trim:
+        p, q = _trimmed(p, q)
     mean, factor = _moments(p, q)
     factor = factor if rescale else jnp.ones_like(factor)
     return Scaler(origin, mean, factor), _scale(p, mean, factor), _scale(q, mean, factor)
+
+
+def as_rows(numerator: ArrayLike, denominator: ArrayLike) -> tuple[Any, Any, tuple[int, ...]]:
+    """Samples of images or the like with one pixel a row, and the shape that a row had, if any."""
+    p, q = _keep_wide("numerator", numerator), _keep_wide("denominator", denominator)
+    if p.ndim <= 2 and q.ndim <= 2:
+        return numerator, denominator, ()
+    if p.shape[1:] != q.shape[1:] or 0 in p.shape:
+        raise ValueError(f"numerator has shape {p.shape} and denominator {q.shape}; give like rows")
+    return p.reshape(-1, p.shape[-1]), q.reshape(-1, q.shape[-1]), p.shape[1:]
 
 
 def weights(name: str, given: ArrayLike | None, sample: Array) -> Array:
@@ -84,6 +100,29 @@ def _centred(x: Any, origin: Array) -> Array:
 @jax.jit
 def _scale(x: Array, mean: Array, factor: Array) -> Array:
     return (x - jnp.broadcast_to(mean, x.shape)) * jnp.broadcast_to(factor, x.shape)
+
+
+@jax.jit
+def _trimmed(p: Array, q: Array) -> tuple[Array, Array]:
+    """With gross outliers, such as -9999 for a missing value, moved to the edge of the rest.
+
+    They are at most 1% of a feature's values on either side, and lie beyond a gap that is many
+    times the range of the others. One would set the feature's scale, and flatten the ratio.
+    """
+    both = lax.stop_gradient(jnp.concatenate([p, q]).T)
+    if both.shape[1] < _LEAST_TO_TRIM:
+        return p, q
+    most = max(2, both.shape[1] // 100)
+    highest, lowest = (lax.top_k(x, most + 1)[0] for x in (both, -both))
+
+    def edge(own: Array, other: Array) -> Array:
+        rest = own[:, 1:] + other[:, -1:]
+        apart = (rest > 0) & (own[:, :-1] - own[:, 1:] > _GAP * rest)
+        return jnp.where(apart, own[:, 1:], jnp.inf).min(-1)[None]
+
+    low, high = -edge(lowest, highest), edge(highest, lowest)
+    p, q = (jnp.where(x < low, low, jnp.where(x > high, high, x)) for x in (p, q))
+    return p, q
 
 
 @jax.jit

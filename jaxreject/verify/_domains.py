@@ -19,6 +19,15 @@ class Domain(NamedTuple):
     logits: ArrayLike
     points: ArrayLike | None = None
 
+    @property
+    def log_joint(self) -> np.ndarray:
+        """log P(x, y), normalised, in float64 and of shape [inputs, classes]."""
+        weights, reference = (np.asarray(x, np.float64) for x in self[:2])
+        held = (weights > -np.inf)[..., None]
+        reference = np.where(held, reference, 0)  # an input without mass needs no posterior
+        posterior = reference - np.logaddexp.reduce(reference, -1, keepdims=True)
+        return np.asarray(weights - np.logaddexp.reduce(weights, None))[..., None] + posterior
+
 
 def gaussian_mixture(
     dimensions: int = 1, size: int = 576, *, extent: float = 12.0, zeros: bool = True

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection
 
+import numpy as np
+
 from jaxreject.workflow._judging import bootstrap, figures
 from jaxreject.workflow._results import ScoreFigures
 from jaxreject.workflow._scoring.scored import ScoredRows
@@ -28,6 +30,9 @@ def about_learning(wins: dict[str, bool], scored: ScoredRows) -> list[str]:
     lost, baseline = [name for name, won in wins.items() if not won], next(iter(scored.scores))
     if not lost:
         return []
+    flat = [x for x in lost if np.unique(scored.scores[x][~np.isnan(scored.scores[x])]).size < 2]
+    if flat == lost:
+        return [f"nothing was learned for {' or '.join(flat)}: every row gets the same score"]
     job = "ranking errors" if scored.regret is None else "handing over to the reference"
     verb = "does" if len(lost) == 1 else "do"
     return [f"{' and '.join(lost)} {verb} not beat {baseline} at {job}, on rows not trained on"]
