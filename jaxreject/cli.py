@@ -1,13 +1,18 @@
 """The command: arguments in, exit code out. 0: done; 1: a check or target failed; 2: bad input."""
 
 import argparse
+import contextlib
 import json
+import os
+import signal
 import sys
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 from jaxreject import __version__, verify, workflow
 from jaxreject._policy.batch import LOSSES
+from jaxreject.workflow._formats.writing import is_standard_output
 from jaxreject.workflow._inputs.options import CHOICES, KINDS
 from jaxreject.workflow._judging.tuning import score_names
 from jaxreject.workflow._present import terminal
@@ -22,12 +27,29 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit code."""
     try:
         arguments = vars(_parser().parse_args(argv))
-        return int(arguments.pop("run")(arguments.pop("json"), **arguments))
+        with _unwinding_on_sigterm():
+            return int(arguments.pop("run")(arguments.pop("json"), **arguments))
+    except BrokenPipeError:  # the reader, such as head, has all that it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except (ValueError, OSError) as error:
         _tell(" ".join(["jaxreject: error:", *str(error).split()]))
         return 2
     except KeyboardInterrupt:
         return 130
+
+
+@contextlib.contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """By default that signal ends the process at once, and would leave a half-written file."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before or signal.SIG_DFL)
 
 
 def _tell(*lines: str) -> None:
@@ -38,23 +60,28 @@ def _warn(warnings: Sequence[str]) -> None:
     _tell(*(f"warning: {warning}" for warning in warnings))
 
 
-def _show(result: Any, as_json: bool, printer: Callable[[Any], None]) -> None:
+def _show(
+    result: Any, as_json: bool, printer: Callable[[Any], None], out: str | None = None
+) -> None:
+    """If the file `out` is standard output, it has that to itself."""
     _warn(getattr(result, "warnings", ()))
-    if as_json:
-        print(json.dumps(result.to_dict(), indent=2, allow_nan=False))
-    else:
-        printer(result)
+    with contextlib.redirect_stdout(sys.stderr if is_standard_output(out) else sys.stdout):
+        if as_json:
+            print(json.dumps(result.to_dict(), indent=2, allow_nan=False))
+        else:
+            printer(result)
 
 
 def _wrote(out: str | None, what: str) -> None:
-    if out is not None:
+    if out is not None and not is_standard_output(out):
         _tell(f"Wrote {what} to {out}")
 
 
 def _demo(as_json: bool, out: str | None) -> int:
+    result = workflow.demo(out)
     if not as_json:
         print("Digits: the model sees the top half of each image, the reference all of it.")
-    _show(workflow.demo(out), as_json, workflow.print_comparison)
+    _show(result, as_json, workflow.print_comparison)
     _wrote(out, "risk_coverage.png, comparison.json and the models' outputs")
     return 0
 
@@ -83,13 +110,13 @@ def _fit(as_json: bool, **arguments: Any) -> int:
             print(json.dumps({"feasible": False, **error.figures}, indent=2))
         return 1
     _warn(rejector.fitted["warnings"])
-    _show(rejector, as_json, terminal.print_rejector)
+    _show(rejector, as_json, terminal.print_rejector, arguments["out"])
     _wrote(arguments["out"], "the rejector")
     return 0
 
 
 def _apply(as_json: bool, **arguments: Any) -> int:
-    _show(workflow.apply(**arguments), as_json, terminal.print_decisions)
+    _show(workflow.apply(**arguments), as_json, terminal.print_decisions, arguments["out"])
     _wrote(arguments["out"], "the decisions")
     return 0
 
@@ -165,7 +192,12 @@ def _parser() -> argparse.ArgumentParser:
     apply = command("apply", _apply, "decide on new rows with a saved rejector")
     apply.add_argument("rejector", metavar="REJECTOR", help="a file from jaxreject fit")
     _add_inputs(apply)
-    apply.add_argument("--out", metavar="DECISIONS.csv", required=True, help="the file to write")
+    apply.add_argument(
+        "--out",
+        metavar="DECISIONS.csv",
+        required=True,
+        help="the file to write, or - for standard output",
+    )
     return parser
 
 
@@ -182,6 +214,7 @@ def _add_inputs(command: argparse.ArgumentParser) -> None:
     add("--kind", choices=KINDS, metavar="KIND", help=f"what MODEL holds: {', '.join(KINDS)}")
     add("--reference-kind", choices=KINDS, metavar="KIND", help="what the reference holds")
     add("--classes", metavar="A,B,...", help="names for the model's columns")
+    add("--reference-classes", metavar="A,B,...", help="names for the reference's columns")
     add("--header", action=argparse.BooleanOptionalAction, help="settle a doubtful first row")
     add("--decimal", choices=CHOICES["decimal"], help="settle a doubtful decimal mark")
     add("--id-column", metavar="NAME", help="the column that names the rows (id)")

@@ -137,7 +137,7 @@ def test_sure_rows_are_told_apart_by_error_log_odds():
 
 def test_extra_scores_join_the_table_the_intervals_and_the_plot(run):
     ids, mine = [f"r{i}" for i in range(600)], 1e9 + (P * TABLES["zero_one"]).sum(-1)
-    pd.DataFrame(MODEL).add_prefix("logit_").assign(id=ids).to_csv("m.csv", index=False)
+    pd.DataFrame(MODEL).assign(id=ids).to_csv("m.csv", index=False)
     pd.DataFrame({"id": ids, "mine": mine, "sure": -mine})[::-1].to_parquet("s.parquet")
     np.save("y.npy", LABELS)
     flags = [

@@ -17,7 +17,7 @@ from safetensors.numpy import save_file
 from scipy import special
 
 from jaxreject import workflow
-from jaxreject.workflow._formats import binary, dialect
+from jaxreject.workflow._formats import binary, decoding
 from jaxreject.workflow._inputs import loading
 
 LOGITS, LABELS, REFERENCE = oracles.outputs(40)
@@ -116,6 +116,7 @@ LABEL_FORMS = {
     "one-hot.csv": saved(np.eye(4)[LABELS], fmt="%d", delimiter=","),
     "dummies.csv": pd.get_dummies(NAMES[LABELS], dtype=int).to_csv(index=False),
     "true and false.csv": pd.get_dummies(NAMES[LABELS]).to_csv(index=False),
+    "names with index.csv": pd.DataFrame({"animal": NAMES[LABELS]}).to_csv(),
     "names.txt": "\n".join(NAMES[LABELS]).upper(),
     "names with header.csv": "Animal\n" + "\n".join(NAMES[LABELS]).lower(),
     "names with title.csv": "The answers\n\nLabel\n" + "\n".join(NAMES[LABELS]),
@@ -338,7 +339,7 @@ def test_rows_that_do_not_match(run, labels, message):
 
 def test_size_limits(run, monkeypatch):
     monkeypatch.setattr(binary, "MAX_LOADED_BYTES", 1000)
-    monkeypatch.setattr(dialect, "MAX_TEXT_BYTES", 1000)
+    monkeypatch.setattr(decoding, "MAX_TEXT_BYTES", 1000)
     np.savez_compressed("m.npz", PROBS)
     for name in ("m.npz", write("m.csv", CSV), write("m.parquet", FRAME.to_parquet())):
         assert "limit" in run.refusal("compare", name, "--labels", "y.npy")

@@ -12,5 +12,6 @@ def track(items: Sequence[T], description: str) -> Iterable[T]:
         return items
     from rich import console, markup, progress
 
+    shown = "".join(filter(str.isprintable, description))
     screen = console.Console(stderr=True)
-    return progress.track(items, markup.escape(description), console=screen, transient=True)
+    return progress.track(items, markup.escape(shown), console=screen, transient=True)

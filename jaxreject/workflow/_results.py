@@ -76,7 +76,7 @@ class Decisions(NamedTuple):
         return {
             "rows": self.rejected.size,
             "rejected": int(self.rejected.sum()),
-            "coverage": float((~self.rejected).mean()),
+            "coverage": float((~self.rejected).mean()) if self.rejected.size else None,
             "inputs": self.inputs,
             "warnings": self.warnings,
         }

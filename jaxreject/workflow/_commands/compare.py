@@ -8,7 +8,7 @@ from typing import Any, Unpack
 from jaxreject._core import checks
 from jaxreject._policy import batch, catalogue
 from jaxreject._policy.batch import Settings
-from jaxreject.workflow._formats.writing import write_json
+from jaxreject.workflow._formats.writing import check_folder, write_json
 from jaxreject.workflow._inputs import loading
 from jaxreject.workflow._inputs.dataset import Dataset
 from jaxreject.workflow._inputs.options import ReadOptions
@@ -48,6 +48,7 @@ def compare(
     """
     settings = batch.checked(lam, loss)
     checks.count("resamples", resamples)
+    check_folder(out)
     if features is not None and not learn:
         raise ValueError("only a learned score uses features; leave out --features or --no-learn")
     given = {"model": model, "labels": labels, "reference": reference, "features": features}

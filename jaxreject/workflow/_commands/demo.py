@@ -9,7 +9,7 @@ import numpy as np
 import optax
 
 from jaxreject.workflow._commands.compare import compare
-from jaxreject.workflow._formats.writing import atomic
+from jaxreject.workflow._formats.writing import atomic, check_folder
 from jaxreject.workflow._results import Comparison
 
 _TRAINING_ROWS = 800
@@ -23,6 +23,7 @@ def demo(out: str | os.PathLike[str] | None = None) -> Comparison:
     """
     from sklearn.datasets import load_digits
 
+    check_folder(out)
     images, labels = load_digits(return_X_y=True)
     order = np.random.default_rng(0).permutation(len(labels))
     images, labels = (images[order] / 16).astype(np.float32), labels[order]

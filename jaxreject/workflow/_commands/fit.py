@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxreject._policy import batch, catalogue
 from jaxreject._policy.policy import Policy
-from jaxreject.workflow._formats.writing import check_not_an_input
+from jaxreject.workflow._formats.writing import check_file
 from jaxreject.workflow._inputs import loading
 from jaxreject.workflow._inputs.dataset import Dataset
 from jaxreject.workflow._inputs.options import ReadOptions
@@ -55,7 +55,7 @@ def fit(
     target = targets.one_of(coverage, cost, risk, delta)
     plan = tuning.Plan(score, batch.checked(lam, loss), calibrate, target.name == "risk", seed)
     given = {"model": model, "labels": labels, "reference": reference, "features": features}
-    check_not_an_input(out, *given.values())
+    check_file(out, *given.values())
     rejector = _fit(loading.load(given, options), plan, target)
     if out is not None:
         rejector.save(out)
@@ -105,9 +105,8 @@ def _record(
         "loss": loss_name(data, policy.settings),
         "judged_by": data.judged_by,
         "accuracy": model.accuracy,
-        # Without the files' names, which are no business of whoever gets the rejector.
-        "inputs": {role: x | {"name": role} for role, x in data.inputs().items()},
     }
+    record |= _about_inputs(data, scored.scores[policy.name])
     if model.error is not None and reference.error is not None:
         together = np.where(kept, model.error, reference.error).mean(dtype=float)
         record |= {
@@ -117,6 +116,19 @@ def _record(
     if model.loss is not None and reference.loss is not None:
         record["cascade_loss"] = float(np.where(kept, model.loss, reference.loss).mean(dtype=float))
     return record
+
+
+def _about_inputs(data: Dataset, score: np.ndarray) -> dict[str, Any]:
+    """What new rows are checked against. The files' names are no business of whoever gets it."""
+    about: dict[str, Any] = {
+        "inputs": {role: x | {"name": role} for role, x in data.inputs().items()}
+    }
+    finite = score[np.isfinite(score)]
+    if not data.model.is_log:
+        about |= {"columns": data.model.source.width}
+    elif finite.size:
+        about |= {"score_range": [float(finite.min()), float(finite.max())]}
+    return about | {"insisted": data.insisted()}
 
 
 def _rejector(policy: Policy, data: Dataset, record: dict[str, Any]) -> Rejector:

@@ -13,7 +13,7 @@ from typing import IO, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreject.workflow._formats.lazy import Lazy, in_memory, mapped
+from jaxreject.workflow._formats.lazy import Lazy, check_has_rows, in_memory, mapped
 
 MAX_LOADED_BYTES = 8 * 2**30  # for formats that cannot be read in chunks
 _TENSOR_TYPES = {"BOOL": "?", "BF16": jnp.bfloat16} | {
@@ -66,7 +66,9 @@ def _opened_npz(path: Path) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(path) as archive:
             yield archive
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError, ValueError) as error:
+        if isinstance(error, ValueError) and str(path) in str(error):
+            raise
         raise ValueError(f"{path} is truncated or is not an .npz archive ({error})") from error
 
 
@@ -88,8 +90,7 @@ def read_safetensors(path: Path) -> Archive:
         shape, dtype = tuple(entry["shape"]), _TENSOR_TYPES.get(entry["dtype"])
         if dtype is None:
             raise ValueError(f"{name} holds {entry['dtype']}; save it as float16 or wider")
-        if not shape or 0 in shape:
-            raise ValueError(f"{name} holds no rows (its shape is {shape})")
+        check_has_rows(name, shape)
         offset = start + entry["data_offsets"][0]
         return mapped(name, lambda: np.memmap(path, dtype, "r", offset, shape))
 
@@ -124,5 +125,4 @@ def _check_header(name: str, file: IO[bytes], size: int) -> None:
             f"{name} has {held - promised} bytes after its array; if several arrays were saved "
             "to it in turn, concatenate them and save once"
         )
-    if promised == 0:
-        raise ValueError(f"{name} holds no rows (its shape is {shape})")
+    check_has_rows(name, shape)

@@ -1,75 +1,99 @@
-"""How a text file is written: its encoding, its separator and its decimal mark."""
+"""How a text table is written: its separator and its decimal mark."""
 
-import codecs
-import csv
+import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from pathlib import Path
-from typing import TextIO
+from typing import NamedTuple
 
+from jaxreject.workflow._formats import cells
+from jaxreject.workflow._formats.cells import Dialect, Record
 from jaxreject.workflow._formats.table import looks_numeric
 
-MAX_TEXT_BYTES = 2 * 2**30
-Row = tuple[int, list[str]]  # a line number and its cells
-
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+HEAD_RECORDS = 200
 _NO_SEPARATOR = "\x1f"
+_NUMBER = re.compile(r"[^.,]*(\d+([.,]\d\d\d)*)?([.,]\d*)?([eE].*|\s*%)?")
 
 
-def open_text(path: Path) -> TextIO:
-    if path.stat().st_size > MAX_TEXT_BYTES:
-        raise ValueError(
-            f"{path} is over the {MAX_TEXT_BYTES >> 30} GiB limit for text; save it as .npy, "
-            "which is read in chunks"
-        )
-    return path.open(encoding=_encoding(path))
+class _Trial(NamedTuple):
+    """How the first records split at one separator."""
+
+    even: int  # records of the usual width
+    digits: int  # in the cells that are numbers
+    share: float  # of the cells that are numbers
+    separator: str
 
 
-def rows(name: str, lines: Iterable[str], separator: str) -> Iterator[Row]:
-    """Every row that is not a blank line."""
-    if separator == " ":
-        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    try:
-        for cells in reader:
-            if cells:
-                yield reader.line_num, cells
-    except csv.Error as error:
-        raise ValueError(f"{name}, line {reader.line_num}: {error}; is a quote open?") from error
+def head(name: str, text: str, dialect: Dialect) -> list[Record]:
+    """The first records, however many comments stand among them."""
+    found, count = [], 0
+    for record in cells.records(name, text, dialect):
+        found.append(record)
+        count += not is_hashed(record.cells[0])
+        if count == HEAD_RECORDS or len(found) == 100 * HEAD_RECORDS:
+            break
+    return found
 
 
-def separator(path: Path, head: list[str], decimal: str | None) -> str:
-    """The separator that splits the last of these lines evenly, into the most numbers."""
-    lines = [x for x in head if x.strip(" \t\n,;|") and not x.lstrip().startswith("#")]
-    best, best_share = _NO_SEPARATOR, -1.0
+def is_hashed(cell: str) -> bool:
+    """A hash and a space start a comment; #DIV/0! and an id such as #12 are cells."""
+    return (cell + " ").startswith("# ")
+
+
+def usual_width(records: list[Record]) -> int:
+    """The commonest width of the records that hold something, and of equals the latest."""
+    filled = [x.cells for x in records if any(map(str.strip, x.cells))]
+    plain = [x for x in filled if not is_hashed(x[0])]
+    has_rows = any(looks_numeric(cell) for x in plain for cell in x) or len(plain) > 1
+    widths = Counter(map(len, reversed(plain if has_rows else filled)))
+    return widths.most_common(1)[0][0] if widths else 0
+
+
+def separator(name: str, text: str, named_csv: bool, decimal: str | None) -> str:
+    """The separator that splits the most records evenly into numbers; the earlier wins a tie."""
+    best = None
     for candidate in "\t;|, ":
-        try:
-            split = [cells for _, cells in rows(path.name, lines[-20:], candidate)]
-        except ValueError:
-            continue
-        width, count = Counter(map(len, reversed(split))).most_common(1)[0] if split else (0, 0)
-        cells = [x for row in split if len(row) == width for x in row if x]
-        if width < 2 or 2 * count < len(split) or not cells:
-            continue
-        share = sum(map(looks_numeric, cells)) / len(cells)
+        trial = _try(name, text, candidate)
         # Spaces inside names are no separator, least of all in a file that names another.
-        if candidate == " " and share <= (0.5 if path.suffix.lower() in (".csv", ".tsv") else 0):
+        if trial is None or (candidate == " " and trial.share <= (0.5 if named_csv else 0)):
             continue
-        if candidate == "," and _is_one_column(path, lines, decimal):
-            return best
-        if share > best_share and (best == _NO_SEPARATOR or (candidate, best) == (" ", ",")):
-            best, best_share = candidate, share
-    return best
+        if best and (best.share == 1 or not _is_better(trial, best)):
+            continue
+        if candidate == "," and not best and _is_one_column(name, text, decimal):
+            break
+        best = trial
+    return best.separator if best else _NO_SEPARATOR
 
 
-def decimal_mark(name: str, cells: list[str], separator: str, given: str | None) -> str:
-    numeric = [x.strip() for x in cells if looks_numeric(x)]
+def _is_better(trial: _Trial, best: _Trial) -> bool:
+    if trial.separator == " ":
+        return best.separator == "," and trial.share > best.share and trial.even >= best.even
+    return (trial.digits > 0, *trial[:2]) > (best.digits > 0, *best[:2])
+
+
+def _try(name: str, text: str, separator: str) -> _Trial | None:
+    if separator not in text and (separator != " " or "\t" not in text):
+        return None
+    try:
+        records = head(name, text, Dialect(separator))
+    except cells.StrayQuote:
+        records = head(name, text, Dialect(separator, quoted=False))
+    width = usual_width(records)
+    filled = [
+        x.cells
+        for x in records
+        if any(x.cells) and (len(x.cells) == width or not is_hashed(x.cells[0]))
+    ]
+    even = [x for x in filled if len(x) == width]
+    values = [cell for x in even[-20:] for cell in x if cell]
+    if width < 2 or 2 * sum(len(x) == width for x in filled[-20:]) < len(filled[-20:]):
+        return None
+    numbers = [x for x in values if looks_numeric(x) and _NUMBER.fullmatch(x.strip())]
+    digits = sum(map(str.isdigit, "".join(numbers)))
+    return _Trial(len(even), digits, len(numbers) / len(values), separator)
+
+
+def decimal_mark(name: str, texts: list[str], separator: str, given: str | None) -> str:
+    numeric = [x.strip() for x in texts if looks_numeric(x)]
     commas, points = ([x for x in numeric if mark in x] for mark in ",.")
     if not commas and (separator != ";" or not points):
         return "," if separator == ";" and given == "comma" else "."
@@ -85,8 +109,11 @@ def decimal_mark(name: str, cells: list[str], separator: str, given: str | None)
     return "," if given == "comma" else "."
 
 
-def _is_one_column(path: Path, lines: list[str], decimal: str | None) -> bool:
+def _is_one_column(name: str, text: str, decimal: str | None) -> bool:
     """Whether lines such as 0,25 are one number each, and not two."""
+    every = (x[0] for x in re.finditer(".+", text))
+    held = (x for x in every if x.strip(" \t,;|") and not x.lstrip().startswith("#"))
+    lines = list(itertools.islice(held, HEAD_RECORDS))
     one_number = re.compile(r"([+-]?\d+)(?:,(\d+(?:e[+-]?\d+)?))?\s*%?", re.IGNORECASE)
     matches = [one_number.fullmatch(line.strip()) for line in lines]
     start = next((i for i, match in enumerate(matches) if match), len(lines))
@@ -105,28 +132,7 @@ def _is_one_column(path: Path, lines: list[str], decimal: str | None) -> bool:
         return decimal == "comma"
     if decimal is None:
         raise ValueError(
-            f"{path}: {lines[0].strip()!r} could be one number or two; "
+            f"{name}: {lines[0].strip()!r} could be one number or two; "
             "give --decimal comma for one, or --decimal point for two"
         )
     return decimal == "comma"
-
-
-def _encoding(path: Path) -> str:
-    with path.open("rb") as file:
-        block = file.read(2**20)
-        for mark, encoding in _MARKS:
-            if block.startswith(mark):
-                return encoding
-        if block[1::2].count(0) > len(block) / 3 and not block[::2].count(0):
-            return "utf-16-le"
-        if b"\0" in block or block.startswith((b"\x80", b"\x93NUMPY")):
-            raise ValueError(f"{path} is binary, not text; does it have the right extension?")
-        decoder = codecs.getincrementaldecoder("utf-8")()
-        try:
-            while block:
-                decoder.decode(block)
-                block = file.read(2**20)
-            decoder.decode(b"", final=True)
-        except UnicodeDecodeError:
-            return "cp1252"
-    return "utf-8-sig"

@@ -3,12 +3,14 @@
 import dataclasses
 import re
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+_MOST_RUNS = 100
 MISSING = ("", "na", "n/a", "#n/a", "<na>", "null", "none")
 _PLAIN = r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)"
 _ANY_MARK = re.compile(
@@ -22,13 +24,20 @@ class Table:
 
     name: str
     names: list[str] | None
-    columns: list[Any]  # pyarrow arrays
+    columns: list[Any]  # pyarrow arrays; those of a text file's cells are chunked
     lines: np.ndarray | None = None
     decimal: str = "."
     notes: tuple[str, ...] = ()
     doubt: str | None = None  # why this reading must not be assumed, and the option that settles it
+    warnings: tuple[str, ...] = ()
+    skipped: tuple[int, ...] = ()  # the lines that are neither the header, a row nor blank
+    levels: int = 0  # how many of the first columns are a frame's index, and never data
+    partial: bool = False  # whether rare keys of records were left out
     # For columns of records, the rows that leave the key out, which is not to give it no value.
     absent: dict[int, np.ndarray] = dataclasses.field(default_factory=dict)
+
+    def warning(self, warning: str) -> "Table":
+        return dataclasses.replace(self, warnings=(*self.warnings, warning))
 
     def title(self, column: int) -> str:
         return repr(self.names[column]) if self.names else str(column + 1)
@@ -36,6 +45,19 @@ class Table:
     def place(self, row: int, column: int) -> str:
         where = f"row {row} (counted from 0)" if self.lines is None else f"line {self.lines[row]}"
         return f"{self.name}, {where}, column {self.title(column)}"
+
+
+def listed_lines(lines: Any) -> str:
+    """Line numbers in words, with runs as ranges."""
+    numbers = np.unique(lines)
+    runs = np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1) if numbers.size else []
+    shown = [f"{x[0]}-{x[-1]}" if x.size > 1 else str(x[0]) for x in runs[:_MOST_RUNS]]
+    more = f" and {sum(x.size for x in runs[_MOST_RUNS:])} more" if runs[_MOST_RUNS:] else ""
+    return f"{'line' if numbers.size == 1 else 'lines'} {', '.join(shown)}{more}"
+
+
+def is_missing(cell: str) -> bool:
+    return cell.strip().lower() in MISSING
 
 
 def looks_numeric(cell: str) -> bool:
@@ -51,8 +73,17 @@ def is_vector(column: Any) -> bool:
     return bool(pa.types.is_nested(column.type))
 
 
+def is_null(column: Any) -> bool:
+    """Whether no cell holds anything."""
+    if is_text(column):
+        return all(not any(x.fill_null("").unique().to_pylist()) for x in (column[:100], column))
+    return bool(column.null_count == len(column))
+
+
 def texts(column: Any) -> np.ndarray:
     """The cells as an object array of strings; a missing one is empty."""
+    if is_text(column):
+        return np.asarray(column.fill_null(""), object)
     return np.array(["" if x is None else str(x) for x in column.to_pylist()], object)
 
 
@@ -65,6 +96,9 @@ def parse(column: Any, decimal: str) -> tuple[np.ndarray, np.ndarray]:
         return _floats(column), np.zeros(len(column), bool)
     if decimal == ".":
         try:
+            lengths = pc.binary_length(column)
+            if pc.min(lengths).as_py() == 0:
+                column = pc.if_else(pc.equal(lengths, 0), None, column)
             return _floats(column), np.zeros(len(column), bool)
         except pa.ArrowInvalid:
             pass
@@ -96,11 +130,17 @@ def from_true_and_false(column: Any) -> Any:
 
 def numbers(table: Table, columns: Sequence[int]) -> np.ndarray:
     """The columns as [rows, columns]; any cell that is no number is an error."""
-    values = np.empty((len(table.columns[0]), len(columns)))
-    for position, index in enumerate(columns):
-        values[:, position], wrong = parse(table.columns[index], table.decimal)
-        if wrong.any():
-            row = int(wrong.argmax())
+    values = np.empty((len(table.columns[0]), len(columns)), order="F")
+
+    def fill(position: int) -> int | None:
+        """The first row at fault, if any."""
+        values[:, position], wrong = parse(table.columns[columns[position]], table.decimal)
+        return int(wrong.argmax()) if wrong.any() else None
+
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:  # Arrow parses without Python's lock
+        faults = list(pool.map(fill, range(len(columns))))
+    for index, row in zip(columns, faults, strict=True):
+        if row is not None:
             cell = table.columns[index][row].as_py()
             raise ValueError(f"{table.place(row, index)}: {cell!r:.40} is not a number")
     return values

@@ -7,6 +7,7 @@ import json
 import os
 import re
 import shutil
+import sys
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,23 +15,43 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from jaxreject.workflow._formats.opening import locate
+from jaxreject.workflow._formats.opening import is_path, locate
 
 _CSV_ROWS = 2**16
+_STREAM = re.compile(r"/dev/stderr|/(dev|proc/self)/fd/\d+")
 _FORMULA = re.compile(r"(?!-?\d+$)(\s*[=+@-]|[\t\r])")
+
+
+def is_standard_output(path: str | os.PathLike[str] | None) -> bool:
+    return path is not None and os.fspath(path) in (
+        "-",
+        "/dev/stdout",
+        "/dev/fd/1",
+        "/proc/self/fd/1",
+    )
 
 
 @contextlib.contextmanager
 def atomic(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is complete and on disk."""
-    if os.path.isdir(path):
-        raise ValueError(f"{path} is a folder; name a file to write")
-    if os.path.exists(path) and not os.path.isfile(path):
-        # A device or a pipe, such as standard output, must be written to and never replaced.
-        with open(path, "wb") as stream:
-            yield stream
-        return
-    target = Path(path).resolve()
+    """A file that takes the place of `path` once it is complete and on disk; or a stream."""
+    check_file(path)
+    try:
+        if is_standard_output(path):
+            sys.stdout.flush()
+            yield sys.stdout.buffer
+            sys.stdout.buffer.flush()
+        elif _STREAM.fullmatch(os.fspath(path)) or (
+            os.path.exists(path) and not os.path.isfile(path)
+        ):
+            with open(path, "ab") as stream:  # a device or a pipe is never replaced
+                yield stream
+        else:
+            yield from _replacing(Path(path).resolve())
+    except OSError as error:
+        raise type(error)(f"{path} could not be written: {error.strerror or error}") from error
+
+
+def _replacing(target: Path) -> Iterator[BinaryIO]:
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.tmp")
     try:
@@ -45,12 +66,24 @@ def atomic(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
-def check_not_an_input(out: str | os.PathLike[str] | None, *inputs: Any) -> None:
-    if out is None or not os.path.isfile(out):
+def check_file(out: str | os.PathLike[str] | None, *inputs: Any) -> None:
+    """Before any work: `out` must name a file, and none of the inputs."""
+    if out is None or is_standard_output(out):
         return
-    for given in inputs:
-        if isinstance(given, str | os.PathLike) and os.path.samefile(out, locate(given)[0]):
-            raise ValueError(f"{out} is also an input, and would be overwritten; change --out")
+    if os.path.isdir(out) or os.fspath(out).endswith(("/", os.sep)) or not os.fspath(out):
+        raise ValueError(f"{os.fspath(out)!r} is a folder; name a file to write")
+    read = (path for given in inputs if is_path(given) for path in locate(given).paths)
+    if os.path.isfile(out) and any(os.path.samefile(out, path) for path in read):
+        raise ValueError(f"{out} is also an input, and would be overwritten; change --out")
+
+
+def check_folder(out: str | os.PathLike[str] | None) -> None:
+    if out is not None and (
+        is_standard_output(out) or (os.path.exists(out) and not os.path.isdir(out))
+    ):
+        raise ValueError(
+            f"{out} is no folder, but several files are written; --json prints the figures"
+        )
 
 
 def write_json(path: str | os.PathLike[str], content: Any) -> None:
@@ -65,8 +98,13 @@ def write_csv(path: str | os.PathLike[str], columns: dict[str, np.ndarray]) -> N
         file.write(",".join(columns).encode() + b"\n")
         for start in range(0, rows, _CSV_ROWS):
             text = io.StringIO()
-            cells = (_cells(x[start : start + _CSV_ROWS]) for x in columns.values())
-            csv.writer(text, lineterminator="\n").writerows(zip(*cells, strict=True))
+            cells = [_cells(x[start : start + _CSV_ROWS]) for x in columns.values()]
+            # csv may leave a carriage return unquoted, as its own rows end without one.
+            returns = any("\r" in x for part in cells if isinstance(part[0], str) for x in part)
+            quoting: Any = csv.QUOTE_NONNUMERIC if returns else csv.QUOTE_MINIMAL
+            csv.writer(text, lineterminator="\n", quoting=quoting).writerows(
+                zip(*cells, strict=True)
+            )
             file.write(text.getvalue().encode())
 
 

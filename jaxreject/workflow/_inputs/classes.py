@@ -16,6 +16,7 @@ class Owner(NamedTuple):
     column_class: int = 1
 
 
+REJECTOR = "the rejector"
 _NOBODY = Owner("", None)
 
 
@@ -31,6 +32,17 @@ def arranged(
         check_ordered(source, "--classes names none of them")
         source = _titled(source, titles)
     return _matched(source, owner) if owner else source
+
+
+def numbered(model: Source, titles: Sequence[str]) -> Owner:
+    """A model without names has classes 0, 1 and so on, which the reference's must then be."""
+    counting = list(range(model.classes))
+    if sorted(names.numbers(titles) or ()) != counting:
+        raise ValueError(
+            f"{model.name} does not name its classes; give --classes too, or give "
+            "--reference-classes as its class numbers, from 0"
+        )
+    return Owner(model.name, list(map(str, counting)), model.column_class)
 
 
 def check_ordered(source: Source, problem: str) -> None:
@@ -83,6 +95,12 @@ def _lone(
         of_first = _names_owners_first(source, fitted, owner.name)
     else:
         of_first = names.class_in(source.title) in (("1",) if label_base else ("0", "false"))
+    renamed = source.titles and len(fitted) == 1 and names.keys(source.titles) != names.keys(fitted)
+    if renamed and owner.name == REJECTOR:
+        source = source.warning(
+            f"{source.name}: its one column is {source.title!r}, but the rejector's was "
+            f"{fitted[0]!r}; is it the same class?"
+        )
     if titles and len(fitted) == 2 and names.keys(titles) == names.keys(fitted)[::-1]:
         titles, of_first = fitted, not of_first
     if of_first:

@@ -11,6 +11,7 @@ from jaxreject.workflow._formats.table import (
     Table,
     classes_of,
     from_true_and_false,
+    is_null,
     is_vector,
     numbers,
     vectors,
@@ -29,12 +30,12 @@ def outputs(
     if pair:
         return sheet.describe(named.from_lists(table, *pair), key)
     candidates = sheet.data if key else _without_strays(sheet, known)
-    chosen = sheet.pick(key) if key else _guess_outputs(sheet, candidates, taken)
+    chosen = _pick_outputs(sheet, key) if key else _guess_outputs(sheet, candidates, taken, known)
     lookalikes.check_several(sheet, chosen)
     source = _as_numbers(table, chosen)
     if not key and not source.listing:
         lookalikes.check_alike(sheet, chosen, source)
-    unused = [] if key else sorted(set(candidates) - set(chosen))
+    unused = sorted(set(sheet.pick(key) if key else sheet.data) - set(chosen))
     source = sheet.describe(source, key, unused)
     if source.width == 1 and not source.listing and list(source.titles or "?") != known:
         others = [i for i in sheet.data if i not in chosen and i not in taken]
@@ -52,7 +53,7 @@ def labels(sheet: Sheet, key: str | None) -> Source:
         return sheet.describe(_column(sheet, values, chosen[0]), key)
     if len(chosen) > 1 and all(is_words(table, i) for i in chosen):
         table = dataclasses.replace(table, columns=list(map(from_true_and_false, table.columns)))
-    several = chosen != sheet.data and len(chosen) > 1
+    several = sum(is_titled_label(sheet, i) for i in chosen) > 1
     if not key and (several or any(is_words(table, i) for i in chosen) or not chosen):
         raise ValueError(
             f"{table.name}: pick the labels as FILE:COLUMN from {sheet.listed(sheet.data)}"
@@ -63,7 +64,8 @@ def labels(sheet: Sheet, key: str | None) -> Source:
 def label_columns(sheet: Sheet, key: str | None) -> list[int]:
     if key:
         return sheet.pick(key)
-    return [i for i in sheet.data if _is_titled_label(sheet, i)] or sheet.data
+    held = [i for i in sheet.data if not is_null(sheet.table.columns[i])] or sheet.data
+    return [i for i in held if is_titled_label(sheet, i)] or held
 
 
 def answers(sheet: Sheet, key: str | None, taken: Sequence[int]) -> Source | None:
@@ -89,8 +91,10 @@ def features(
     table, titles = sheet.table, sheet.titles
 
     def is_usable(i: int) -> bool:
-        tells = _is_titled_label(sheet, i) or names.is_correctness(titles[i]) or titles[i] == "loss"
-        return not tells and i not in taken and _is_numeric(table, i)
+        tells = is_titled_label(sheet, i) or names.is_correctness(titles[i]) or titles[i] == "loss"
+        return (
+            not tells and i not in taken and _is_numeric(table, i) and not is_null(table.columns[i])
+        )
 
     if key:
         chosen = sheet.pick(key)
@@ -133,7 +137,7 @@ def _is_numeric(table: Table, index: int) -> bool:
     return inner is not None and not is_words(dataclasses.replace(table, columns=[inner]), 0)
 
 
-def _is_titled_label(sheet: Sheet, index: int) -> bool:
+def is_titled_label(sheet: Sheet, index: int) -> bool:
     """Beside a column x, y is a class like any other and not the labels."""
     return names.is_label(sheet.titles[index]) and "x" not in sheet.titles
 
@@ -154,16 +158,39 @@ def _without_strays(sheet: Sheet, known: Sequence[str] | None) -> list[int]:
     return [i for i in sheet.data if not is_stray(i)]
 
 
-def _guess_outputs(sheet: Sheet, candidates: list[int], taken: Sequence[int]) -> list[int]:
+def _pick_outputs(sheet: Sheet, key: str) -> list[int]:
+    """A pattern such as .pred_* passes over text, and over the predicted class."""
+    table, picked, titles = sheet.table, sheet.pick(key), sheet.titles
+    stated = {names.folded(x) for x in (key, *key.split(","))}
+
+    def is_aside(i: int) -> bool:
+        if names.folded(titles[i]) in stated or is_vector(table.columns[i]):
+            return False
+        return is_words(table, i) or (titles[i].endswith("pred_class") and is_discrete(table, i))
+
+    return [i for i in picked if not is_aside(i)] or picked
+
+
+def _guess_outputs(
+    sheet: Sheet, candidates: list[int], taken: Sequence[int], known: Sequence[str] | None
+) -> list[int]:
     table = sheet.table
+    if table.partial:
+        raise ValueError(
+            f"{table.name} has too many rare keys to tell which are classes; pick them as "
+            "FILE:A,B, or put them in one field of each record"
+        )
 
     def is_aside(i: int) -> bool:
         if is_vector(table.columns[i]):
             return names.is_label(sheet.titles[i])
-        titled = _is_titled_label(sheet, i) or names.is_prediction(sheet.titles[i])
+        titled = is_titled_label(sheet, i) or names.is_prediction(sheet.titles[i])
         return is_words(table, i) or (titled and len(candidates) > 1 and is_discrete(table, i))
 
     chosen = [i for i in candidates if i not in taken and not is_aside(i)]
+    # Without a header, an empty column still stands for the class in its place.
+    empty = [i for i in chosen if table.names and sheet.titles[i] not in (known or ())]
+    chosen = [i for i in chosen if i not in empty or not is_null(table.columns[i])] or chosen
     lists = [i for i in chosen if is_vector(table.columns[i])]
     if len(lists) > 1 or not chosen:
         problem = "has several vectors" if lists else "has no column of numbers"

@@ -20,6 +20,7 @@ class Model(NamedTuple):
     prediction: np.ndarray | None = None  # in the labels' numbering
     error: np.ndarray | None = None
     loss: np.ndarray | None = None
+    told: bool = False  # whether the user gave the kind
 
     @property
     def is_log(self) -> bool:
@@ -58,6 +59,7 @@ class Dataset:
     labels: np.ndarray | None  # of the kept rows
     unsure_base: str | None  # the labels' name, if nothing says that they count from 0
     extra: dict[str, np.ndarray]  # the user's own scores, of the kept rows
+    others: dict[str, Source]  # where the labels and those scores were read
     classes: int | None
     warnings: list[str]
 
@@ -109,11 +111,24 @@ class Dataset:
         """What each input was taken to be."""
         found: dict[str, Any] = {"model": self.model, "reference": self.reference}
         found["features"] = self.features and (self.features, f"{self.features.width} a row")
+        # These are listed only with something to report, such as skipped lines.
+        found |= {name: (x, "one a row") for name, x in self.others.items() if x.notes}
         return {
             role: {"name": x[0].name, "kind": x[1], "notes": "; ".join(x[0].notes)}
             for role, x in found.items()
             if x
         }
+
+    def insisted(self) -> list[str]:
+        """The models whose values do not look like the kind that they were said to be."""
+        keep = np.zeros(self.model.source.rows, bool)
+        keep[self.kept] = True
+        models = {"model": self.model, "reference": self.reference}
+        return [
+            name
+            for name, x in models.items()
+            if x and x.told and not kinds.looks_like(x.source, keep, x.kind)
+        ]
 
     def check_reading(self, prediction: np.ndarray | None) -> None:
         """Stop where the labels show, given every kept row's prediction, that a guess was wrong."""

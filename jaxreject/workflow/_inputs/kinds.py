@@ -5,40 +5,83 @@ import numpy as np
 from jaxreject._policy import outputs
 from jaxreject._policy.outputs import LOGARITHMIC, ROUNDING
 from jaxreject.workflow._formats.lazy import Picked, chunks, positions
-from jaxreject.workflow._inputs.source import Source
+from jaxreject.workflow._inputs.source import ENOUGH_ROWS, Source
 from jaxreject.workflow._progress import track
 
 SUM_SLACK = 0.03  # rows rounded to two decimals still count as probabilities
-_GLANCE = 32  # rows
+_FEW = 3  # rows; fewer can look like anything by chance
 
 
-def find(
-    source: Source, keep: np.ndarray, before: str | None, option: str, warnings: list[str]
-) -> str:
-    """The kind of the kept rows, or the kind a rejector was fitted on `before`.
-
-    `option` is the flag that overrides it.
-    """
+def find(source: Source, keep: np.ndarray, option: str, warnings: list[str]) -> str:
+    """The kind of the kept rows. `option` is the flag that overrides it."""
     if source.listing and source.listing.kind:
         return source.listing.kind
-    if before is None:
-        return _detect(source, keep, option, warnings)
-    if before in LOGARITHMIC and source.width > 1:
-        # The reverse mistake shows up as negative probabilities; this one would pass unseen.
-        head = source.take(slice(0, min(source.rows, _GLANCE))).astype(np.float64)
-        if (head >= 0).all() and (np.abs(head.sum(-1) - 1) <= SUM_SLACK).all():
-            message = (
-                f"{source.name} looks like probabilities, but the rejector was fitted on "
-                f"{before}; say which it is with {option}"
-            )
-            if source.rows >= 3:
-                raise ValueError(message)
-            warnings.append(message)
-    return before
+    summary = _summarise(source, keep)
+    if not summary[0].size:
+        raise ValueError(f"{source.name} has no row without NaN")
+    return _detect(source, summary, option, warnings)
 
 
-def _detect(source: Source, keep: np.ndarray, option: str, warnings: list[str]) -> str:
-    index, low, high, total, whole, log_total = _summarise(source, keep)
+def looks_like(source: Source, keep: np.ndarray, kind: str) -> bool:
+    """Whether these rows would pass as new ones for a rejector that was fitted on this kind."""
+    try:
+        return confirm(source, keep, kind, "", []) == kind
+    except ValueError:
+        return False
+
+
+def confirm(source: Source, keep: np.ndarray, fitted: str, option: str, warnings: list[str]) -> str:
+    """The kind of new rows, which must not contradict the one that a rejector was fitted on."""
+    if source.listing and source.listing.kind:
+        return source.listing.kind
+    summary = _summarise(source, keep)
+    low, high = summary[1:3]
+    if not low.size or (source.width > 1 and not ((low != 0) | (high != 0)).any()):
+        return fitted
+    if source.width == 1:
+        unit = fitted in ("logits", "percentages") and low.min() >= 0 and high.max() <= 1
+        found, sure = "probabilities" if unit else fitted, low.size >= ENOUGH_ROWS
+    elif fitted not in LOGARITHMIC:
+        found, sure = _detect(source, summary, option, []), True
+        # Probabilities, percentages and votes all mean the same once they are renormalised.
+        found = found if found in LOGARITHMIC else fitted
+    else:
+        found, sure = _unlike_logits(summary)
+        if found in LOGARITHMIC:
+            return found if sure else fitted
+    message = (
+        f"{source.name} looks like {found}, but the rejector was fitted on {fitted}; say which it "
+        f"is with {option}"
+    )
+    if found != fitted and sure:
+        raise ValueError(message)
+    if found != fitted and (source.width > 1 or low.size >= _FEW):
+        warnings.append(message)
+    return fitted
+
+
+def _unlike_logits(summary: list[np.ndarray]) -> tuple[str, bool]:
+    """What the rows look like, and whether logits could hardly look so by chance."""
+    _, low, high, total, whole, log_total = summary
+    filled = (low != 0) | (high != 0)
+    rows, total = int(filled.sum()), total[filled]
+    if (np.abs(log_total) <= SUM_SLACK).all():
+        return "log-probabilities", rows >= _FEW
+    if (low < -ROUNDING).any():
+        return "logits", False
+    for kind, unit in (("probabilities", 1), ("percentages", 100)):
+        miss = np.abs(total / unit - 1)
+        if (miss <= SUM_SLACK).mean() > 0.5:
+            return kind, bool(rows >= _FEW or miss.max() < 1e-3)
+    if whole.all():
+        return "counts", rows >= ENOUGH_ROWS
+    return (
+        ("probabilities", rows >= ENOUGH_ROWS) if high.max() <= 1 + ROUNDING else ("logits", False)
+    )
+
+
+def _detect(source: Source, summary: list[np.ndarray], option: str, warnings: list[str]) -> str:
+    index, low, high, total, whole, log_total = summary
     if source.width == 1:
         return _detect_column(source, low.min(), high.max(), bool(whole.all()), option, warnings)
     # A row of zeros is padding, or an item without votes, and says nothing of the kind.
@@ -99,10 +142,7 @@ def _summarise(source: Source, keep: np.ndarray) -> list[np.ndarray]:
             log_total = high if (high[use] > SUM_SLACK).all() else np.log(np.exp(x).sum(-1))
         index = positions(span)
         parts.append([y[use] for y in (index, low, high, total, whole, log_total)])
-    columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
-    if columns[0].size == 0:
-        raise ValueError(f"{source.name} has no row without NaN")
-    return columns
+    return [np.concatenate(column) for column in zip(*parts, strict=True)]
 
 
 def _detect_column(

@@ -18,7 +18,11 @@ def class_indices(
     check_one_a_row(source, model)
     values = source.whole().ravel()
     if values.dtype.kind in "USO":
-        values = values.astype(str)
+        values = (
+            np.char.decode(values, errors="replace")
+            if values.dtype.kind == "S"
+            else values.astype(str)
+        )
         try:
             values = values.astype(np.float64)
         except ValueError:

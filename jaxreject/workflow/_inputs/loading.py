@@ -50,6 +50,9 @@ def load(given: Mapping[str, Any], options: ReadOptions, expected: Expected = _N
         labels=None if truth is None else truth[keep],
         unsure_base=sources["labels"].name if truth is not None and numbered.unsure_base else None,
         extra={x[6:]: _extra(sources[x], model)[keep] for x in sources if x.startswith("extra ")},
+        others={
+            name: x for name, x in sources.items() if name.partition(" ")[0] in ("labels", "extra")
+        },
         classes=known.classes if known else None,
         warnings=warnings,
     )
@@ -61,12 +64,17 @@ def _with_classes(sources: Sources, options: ReadOptions, expected: Expected) ->
     """The model's classes named and in the fitted order, and the others' in the model's."""
     model, others = _model_with_classes(sources, options, expected), {}
     pairing.check_fitted(model, expected)
+    pairing.check_reference_classes(sources.get("reference"), options)
     owner = None if model.log else classes.Owner(model.name, model.titles, model.column_class)
     if reference := sources.get("reference"):
         reference = pairing.as_answers(reference, model, options)
         if not reference.log:
             reference = listings.as_kind(reference, options.get("reference_kind"))
-            titles = class_names(options) if model.log or reference.listing else None
+            titles = class_names(options.get("reference_classes"))
+            if titles is None and (model.log or reference.listing):
+                titles = class_names(options.get("classes"))
+            if owner and not owner.titles and options.get("reference_classes") is not None:
+                owner = classes.numbered(model, titles or ())
             reference = classes.arranged(reference, titles, options.get("label_base"), owner)
         others["reference"] = reference
     if (one_hot := sources.get("labels")) and one_hot.titles and one_hot.width > 1:
@@ -75,10 +83,13 @@ def _with_classes(sources: Sources, options: ReadOptions, expected: Expected) ->
 
 
 def _model_with_classes(sources: Sources, options: ReadOptions, expected: Expected) -> Source:
-    model, titles = listings.as_kind(sources["model"], options.get("kind")), class_names(options)
+    model, titles = (
+        listings.as_kind(sources["model"], options.get("kind")),
+        class_names(options.get("classes")),
+    )
     if model.log:
         return model
-    fitted = classes.Owner("the rejector", expected.titles, expected.column_class)
+    fitted = classes.Owner(classes.REJECTOR, expected.titles, expected.column_class)
     owner = None if expected.kind in (None, outputs.LOG) else fitted
     model = classes.arranged(model, titles, options.get("label_base"), owner)
     if owner or titles or not listings.is_partial(model):
@@ -98,7 +109,9 @@ def _unlisted(sources: Sources) -> list[str]:
 
 
 def _in_one_order(sources: Sources, options: ReadOptions) -> Sources:
-    model, how = sources["model"], options.get("align")
+    how = options.get("align")
+    sources = align.shared(sources) if how == "shared" else sources
+    model = sources["model"]
     others = {name: align.rows(x, model, how) for name, x in sources.items() if name != "model"}
     marked = [x for x in others.values() if x.ids is not None or x.index is not None]
     for other in marked[1:]:
@@ -115,7 +128,7 @@ def _in_one_order(sources: Sources, options: ReadOptions) -> Sources:
 def _known_classes(sources: Sources, options: ReadOptions) -> Source | None:
     """The distribution whose classes number the answers, if any input has a list of them."""
     found = [sources[x] for x in ("model", "reference") if x in sources and not sources[x].log]
-    titles = class_names(options)
+    titles = class_names(options.get("classes"))
     return found[0] if found else answers.as_classes(sources["model"], titles) if titles else None
 
 
@@ -141,7 +154,13 @@ def _models(
             continue
         if not source.is_real:
             raise ValueError(f"{source.name} must hold real numbers, not {source.dtype}")
-        found[name] = Model(source, given or kinds.find(source, keep, before, flag, warnings))
+        if given or (name in expected.insisted and not (source.listing and source.listing.kind)):
+            kind = given or before or ""
+        elif before:
+            kind = kinds.confirm(source, keep, before, flag, warnings)
+        else:
+            kind = kinds.find(source, keep, flag, warnings)
+        found[name] = Model(source, kind, told=bool(given))
         warnings += listings.about_mass(source)
     return found
 

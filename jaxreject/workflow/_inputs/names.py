@@ -9,9 +9,9 @@ _LABEL = re.compile(
     r"((true|gold|actual)_?)?(labels?|targets?|class)(_?(id|name|true))?|y|y_?true|truth|ground_?truth"
 )
 _PREDICTION = re.compile(r"(y_?)?pred(icted|iction)?s?(_?(label|class))?")
-_INDEX = re.compile(r"|#|index|idx|row|unnamed:_\d+|__index_level_\d+__|__index__.*")
+_INDEX = re.compile(r"|#|index|idx|row|unnamed:_\d+|__index_level_\d+__")
 _NUMBER = re.compile(r"-?\d+(\.0)?")
-_ID = re.compile(r"(__index__)?((.*_)?(id|uid|uuid)|file_?(name|path))")
+_ID = re.compile(r"(.*_)?(id|uid|uuid)|file_?(name|path)")
 _OUTPUT = re.compile(r"(p|probs?|proba|probability|logits?|score)(_.+|\d+)")
 _OF_CLASS = re.compile(
     r"(\.?pred|p|probs?|proba|probability|logits?|score|class)(_class)?"

@@ -1,6 +1,6 @@
 """The settings for reading inputs."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple, TypedDict
 
 from jaxreject._policy.outputs import KINDS
@@ -11,7 +11,7 @@ CHOICES: dict[str, tuple[Any, ...]] = {
     "label_base": (0, 1),
     "header": (True, False),
     "decimal": ("point", "comma"),
-    "align": ("id", "position"),
+    "align": ("id", "position", "shared"),
 }
 
 
@@ -26,7 +26,9 @@ class ReadOptions(TypedDict, total=False):
     - `header`: whether a first row that could be data is a header.
     - `decimal`: "point" or "comma", where a number could be read either way.
     - `id_column`: the column that names the rows, if it is not called id.
-    - `align`: "id" matches rows by a pandas index too; "position" ignores ids.
+    - `align`: "id" matches rows by a pandas index too; "position" ignores ids; "shared" keeps
+      only the rows whose ids every input has, and counts the rest.
+    - `reference_classes`: names for the reference's columns, if they are in another order.
     """
 
     kind: str | None
@@ -38,6 +40,7 @@ class ReadOptions(TypedDict, total=False):
     decimal: str | None
     id_column: str | None
     align: str | None
+    reference_classes: Sequence[Any] | None
 
 
 class Expected(NamedTuple):
@@ -51,10 +54,11 @@ class Expected(NamedTuple):
     log_columns: dict[str, str | None] | None = None
     features: int | None = None
     feature_names: Sequence[str] | None = None
+    columns: int | None = None  # of the model's outputs
+    insisted: Collection[str] = ()  # the inputs whose kind was given against the look of them
 
 
-def class_names(options: ReadOptions) -> tuple[str, ...] | None:
-    given = options.get("classes")
+def class_names(given: Sequence[Any] | None) -> tuple[str, ...] | None:
     if given is None:
         return None
     titles = tuple(str(x).strip() for x in (given.split(",") if isinstance(given, str) else given))

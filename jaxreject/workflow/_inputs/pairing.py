@@ -5,6 +5,7 @@ import numpy as np
 from jaxreject._policy.outputs import LOG
 from jaxreject.workflow._inputs import labels, logs, names
 from jaxreject.workflow._inputs.dataset import Dataset, Model
+from jaxreject.workflow._inputs.kinds import SUM_SLACK
 from jaxreject.workflow._inputs.options import Expected, ReadOptions
 from jaxreject.workflow._inputs.source import ENOUGH_ROWS, Source
 
@@ -46,6 +47,30 @@ def check_fitted(model: Source, expected: Expected) -> None:
             f"{model.name} has {model.classes} classes (shape {model.shape}), but the rejector "
             f"was fitted on {expected.classes}; outputs are [rows, classes], even for one row"
         )
+    elif model.shape == (2,) and expected.columns != 1 and _may_be_one_row(model, expected):
+        raise ValueError(
+            f"{model.name} may be one row of two classes, or two rows of one column; give it the "
+            "shape [1, 2] or [2, 1]"
+        )
+
+
+def _may_be_one_row(model: Source, expected: Expected) -> bool:
+    """Where the rejector does not record its columns, the values may still rule that out."""
+    if (
+        expected.columns
+        or expected.kind not in ("probabilities", "percentages")
+        or not model.is_real
+    ):
+        return len(expected.titles or ()) != 1
+    unit = 100 if expected.kind == "percentages" else 1
+    return len(expected.titles or ()) != 1 and abs(model.whole().sum() / unit - 1) <= SUM_SLACK
+
+
+def check_reference_classes(reference: Source | None, options: ReadOptions) -> None:
+    if options.get("reference_classes") is None:
+        return
+    if reference is None or reference.log:
+        raise ValueError("--reference-classes needs a reference with a column for each class")
 
 
 def check_pair(model: Source, reference: Source) -> None:

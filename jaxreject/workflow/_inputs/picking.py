@@ -2,12 +2,15 @@
 
 import dataclasses
 import fnmatch
+import functools
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxreject.workflow._formats.table import Table, is_text, parse, texts
+from jaxreject.workflow._formats.lazy import NoRows
+from jaxreject.workflow._formats.table import Table, is_text, is_vector, listed_lines, parse, texts
 from jaxreject.workflow._inputs import names
 from jaxreject.workflow._inputs.source import ENOUGH_ROWS, Source
 
@@ -30,7 +33,7 @@ class Sheet(NamedTuple):
         return ", ".join([*shown, "..."] if len(columns) > 12 else shown)
 
     def pick(self, key: str) -> list[int]:
-        """Columns by name, list or pattern."""
+        """Columns by name, list or pattern; without a header, by number or range of numbers."""
         parts = [key] if key in self.titles else key.split(",")
         return list(dict.fromkeys(i for part in parts for i in self._matching(part)))
 
@@ -41,6 +44,10 @@ class Sheet(NamedTuple):
         if len(found) > 1:
             raise ValueError(f"{self.table.name} has several columns named {part!r}")
         found = found or [i for i in self.data if fnmatch.fnmatchcase(titles[i], part)]
+        if not found and (span := re.fullmatch(r"(\d+)-(\d+)", part)):
+            first, last = int(span[1]), int(span[2])
+            if self.table.names is None and 1 <= first <= last <= len(titles):
+                return list(range(first - 1, last))
         if not found:
             known = self.listed(range(len(titles)))
             raise ValueError(f"{self.table.name} has no column {part!r}; it has {known}")
@@ -49,20 +56,27 @@ class Sheet(NamedTuple):
     def describe(self, source: Source, key: str | None, unused: Sequence[int] = ()) -> Source:
         """The source, with what the table knows of its rows."""
         left_out = [f"columns {self.listed(unused)} left out"] if unused else []
+        skipped = [f"{listed_lines(self.table.skipped)} skipped"] if self.table.skipped else []
         return dataclasses.replace(
             source,
+            warnings=(*self.table.warnings, *source.warnings),
             name=f"{self.table.name}:{key}" if key else self.table.name,
             ids=self.ids,
             index=self.order,
             lines=self.table.lines,
-            notes=(*self.table.notes, *source.notes, *left_out),
+            notes=(*skipped, *self.table.notes, *source.notes, *left_out),
             doubt=self.table.doubt,
         )
 
 
 def is_words(table: Table, index: int) -> bool:
     """Whether the column is mostly text; a stray word among numbers is an error, not this."""
-    return bool(parse(table.columns[index][:1000], table.decimal)[1].mean() > 0.5)
+    column = table.columns[index]
+    for part in (column[:1000], column):
+        values, wrong = parse(part, table.decimal)
+        if wrong.any() or not np.isnan(values).all():
+            break
+    return bool(wrong.sum() > (~np.isnan(values)).sum())
 
 
 def is_discrete(table: Table, index: int) -> bool:
@@ -74,24 +88,42 @@ def is_discrete(table: Table, index: int) -> bool:
 
 def sheet(table: Table, id_column: str | None) -> Sheet:
     if not table.columns or len(table.columns[0]) == 0:
-        raise ValueError(f"{table.name} holds no rows")
+        if table.partial:
+            raise ValueError(f"{table.name}: its records share no key")
+        raise NoRows(f"{table.name} holds no rows")
     every = list(range(len(table.columns)))
     if len(every) == 1:
         return Sheet(table, every)
     ids, index = _titled_marks(table, table.names, id_column) if table.names else _bare_marks(table)
-    data = [i for i in every if i not in ids + index]
+    levels = every[: table.levels]
+    data = [i for i in every if i not in ids + index + levels]
+    if len(levels) > 1:  # only all the levels together name a row
+        ids, index = ([i for i in x if i not in levels] for x in (ids, index))
+    else:
+        index = levels + index
     ids += [i for i in index if is_words(table, i)]
     # Text that differs in every row may name the rows, so a change in its order must not pass.
-    index = [i for i in data if _is_unique_text(table, i)] + index
-    return Sheet(table, data, *(texts(table.columns[x[0]]) if x else None for x in (ids, index)))
+    unique = next(([i] for i in data if _is_unique_text(table, i)), None)
+    order = unique or (levels if len(levels) > 1 else index[:1])
+    return Sheet(table, data, _marks(table, ids[:1]), _marks(table, order))
+
+
+def _marks(table: Table, columns: list[int]) -> np.ndarray | None:
+    parts = [texts(table.columns[i]) for i in columns]
+    return functools.reduce(lambda a, b: a + " " + b, parts) if parts else None
 
 
 def _titled_marks(
     table: Table, titles: list[str], id_column: str | None
 ) -> tuple[list[int], list[int]]:
+    def is_mark(i: int) -> bool:
+        # A nameless first column is how pandas writes an index, whatever that holds.
+        nameless = i == 0 and names.is_index(titles[0]) and not titles[0].isalpha()
+        return not is_vector(table.columns[i]) and (nameless or is_discrete(table, i))
+
     chosen = [i for i, x in enumerate(titles) if x == id_column]
-    alike = [i for i, x in enumerate(titles) if names.is_id(x) and is_discrete(table, i)]
-    index = [i for i, x in enumerate(titles) if names.is_index(x) and is_discrete(table, i)]
+    alike = [i for i, x in enumerate(titles) if names.is_id(x) and is_mark(i)]
+    index = [i for i, x in enumerate(titles) if names.is_index(x) and is_mark(i)]
     return chosen + sorted(alike, key=lambda i: len(titles[i])), index
 
 

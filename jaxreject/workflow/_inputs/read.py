@@ -1,14 +1,13 @@
 """Opening every input of a command, with each file read once."""
 
 import functools
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from jaxreject._policy.outputs import LOG
 from jaxreject.workflow._formats import opening
 from jaxreject.workflow._formats.binary import Archive
-from jaxreject.workflow._formats.lazy import Lazy
+from jaxreject.workflow._formats.lazy import Lazy, NoRows
 from jaxreject.workflow._inputs import align, logs, names, roles
 from jaxreject.workflow._inputs.options import Expected, ReadOptions
 from jaxreject.workflow._inputs.source import Source
@@ -19,40 +18,67 @@ class _Request(NamedTuple):
 
     name: str
     given: Any
-    path: Path | None = None
-    key: str | None = None
+    located: opening.Located | None
 
     @property
     def purpose(self) -> str:
         return self.name.partition(" ")[0]
 
+    @property
+    def key(self) -> str | None:
+        return self.located.key if self.located else None
+
     def shares_file(self, other: "_Request") -> bool:
-        return bool(self.path and other.path and self.path.samefile(other.path))
+        own, theirs = self.located, other.located
+        return bool(own and theirs and own.paths[0].samefile(theirs.paths[0]))
 
 
 def read_all(given: dict[str, Any], options: ReadOptions, expected: Expected) -> dict[str, Source]:
     """Each input by name, the model first, read so that their rows agree where they can."""
     requests = [
-        _Request(name, x, *(opening.locate(x) if opening.is_path(x) else ()))
+        _Request(name, x, opening.locate(x) if opening.is_path(x) else None)
         for name, x in given.items()
     ]
+    hints = _hints(requests, options, expected)
+    from_files = functools.cache(lambda name, paths: opening.from_files(name, paths, hints))
+    readings, titles = [], set[str]()
+    for request in requests:
+        if isinstance(request.given, Mapping):
+            readings.append(iter([_from_mapping(request)]))
+            continue
+        name, held, located = request
+        opened = from_files(*located[:2]) if located else opening.from_memory(held, name, hints)
+        titles |= (
+            {x for table in opened for x in table.names or ()}
+            if isinstance(opened, list)
+            else set()
+        )
+        others = {x.name: x.key for x in requests if x is not request and x.shares_file(request)}
+        readings.append(_readings(opened, request, others, options, expected))
+    model, *rest = align.agree(readings)
+    if (id_column := options.get("id_column")) and id_column not in titles:
+        model = model.warning(f"no input has a column {id_column!r}, so --id-column was not used")
+    return dict(zip(given, (model, *rest), strict=True))
+
+
+def is_empty(name: str, given: Any, options: ReadOptions, expected: Expected) -> bool:
+    try:
+        read_all({name: given}, options, expected)
+    except NoRows:
+        return True
+    return False
+
+
+def _hints(requests: list[_Request], options: ReadOptions, expected: Expected) -> opening.Hints:
     picked = {title for request in requests for title in roles.in_key(request.key)}
-    hints = opening.Hints(
+    picked |= {x or role for role, x in (expected.log_columns or {}).items()}
+    picked |= {options.get("id_column") or "id"}
+    return opening.Hints(
         lambda cell: names.is_label(cell) or names.is_id(cell) or cell in picked,
+        expected.titles or (),
         options.get("header"),
         options.get("decimal"),
     )
-    from_file = functools.cache(lambda path: opening.from_file(path, hints))
-    readings = []
-    for request in requests:
-        if isinstance(request.given, Mapping):
-            readings.append([_from_mapping(request)])
-            continue
-        name, given_as, path, _ = request
-        opened = from_file(path) if path else opening.from_memory(given_as, name)
-        others = {x.name: x.key for x in requests if x is not request and x.shares_file(request)}
-        readings.append(_readings(opened, request, others, options, expected))
-    return dict(zip(given, align.agree(readings), strict=True))
 
 
 def _from_mapping(request: _Request) -> Source:
@@ -67,24 +93,24 @@ def _readings(
     others: dict[str, str | None],
     options: ReadOptions,
     expected: Expected,
-) -> list[Source]:
+) -> Iterator[Source]:
     if isinstance(opened, Lazy | Archive):
         found = _from_arrays(opened, request, expected)
         fitted = [x for x in roles.SCORES if x in (expected.log_columns or ())]
         bare = request.purpose == "model" and expected.kind == LOG and not found.log
-        return [logs.from_column(found, fitted[0]) if bare and found.width == 1 else found]
+        yield logs.from_column(found, fitted[0]) if bare and found.width == 1 else found
+        return
     from jaxreject.workflow._inputs import tables
 
-    readings, errors = [], []
+    errors = []
     for table in opened:
         try:
             how = request.purpose, request.key, others, options.get("id_column"), expected
-            readings.append(tables.read(table, *how))
+            yield tables.read(table, *how)
         except ValueError as error:
             errors.append(error)
-    if not readings:
+    if len(errors) == len(opened):
         raise errors[0]
-    return readings
 
 
 def _from_arrays(opened: Lazy | Archive, request: _Request, expected: Expected) -> Source:
@@ -92,7 +118,7 @@ def _from_arrays(opened: Lazy | Archive, request: _Request, expected: Expected) 
     if isinstance(opened, Lazy):
         if key is not None:
             raise ValueError(f"{opened.name} holds a single array; leave out ':{key}'")
-        return Source.of(opened, called=request.path.stem if request.path else "")
+        return Source.of(opened, called=request.located.paths[0].stem if request.located else "")
     found = _roles_in(opened, request, expected)
     if not found:
         return Source.of(opened.pick(key), called=key or "")

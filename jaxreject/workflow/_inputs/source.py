@@ -81,7 +81,7 @@ class Source(Lazy):
         )
         return dataclasses.replace(
             self,
-            shape=(order.size, self.width),
+            shape=(order.size, self.width) if len(self.shape) > 1 else (order.size,),
             take=lambda picked: self.take(order[picked]),
             ids=reordered(self.ids),
             index=reordered(self.index),

@@ -54,8 +54,8 @@ def _taken(sheet: Sheet, others: dict[str, str | None]) -> list[int]:
             taken += [i for column in stated.values() for i in sheet.pick(column)]
         elif key:
             taken += sheet.pick(key)
-        elif purpose == "labels" and columns.label_columns(sheet, None) != sheet.data:
-            taken += columns.label_columns(sheet, None)
+        elif purpose == "labels":
+            taken += [i for i in sheet.data if columns.is_titled_label(sheet, i)]
     return taken
 
 

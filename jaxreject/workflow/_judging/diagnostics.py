@@ -1,6 +1,6 @@
 """Warnings about data on which a comparison or a rejector would mislead."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -77,6 +77,20 @@ def about_direction(scores: Mapping[str, np.ndarray], loss: np.ndarray | None) -
         "or FILE:score=COLUMN"
         for name, score in scores.items()
         if loss is not None and _association(score, loss) < -_CLEAR
+    ]
+
+
+def about_range(score: np.ndarray, fitted: Sequence[float] | None) -> list[str]:
+    """A log has any scale, so a change of scale shows only against the scores that were fitted."""
+    if not fitted:
+        return []
+    low, high = fitted
+    outside = (score < low - (high - low) / 2) | (score > high + (high - low) / 2)
+    if outside.mean() <= 0.5:
+        return []
+    return [
+        f"{outside.sum()} of {score.size} scores lie far outside the fitted range, {low:.4g} to "
+        f"{high:.4g}; is the log on the same scale?"
     ]
 
 

@@ -56,7 +56,8 @@ def print_rejector(rejector: Rejector) -> None:
 
 def print_decisions(decisions: Decisions) -> None:
     count = "Rejected {rejected} of {rows} rows; coverage {coverage:.2%}"
-    say(*tables.inputs(decisions.inputs), count.format(**decisions.to_dict()))
+    summary = count.format(**decisions.to_dict()) if decisions.rejected.size else "No rows"
+    say(*tables.inputs(decisions.inputs), summary)
 
 
 def print_checks(report: Report) -> None:
