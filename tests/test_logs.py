@@ -193,6 +193,7 @@ def test_a_blank_answer_or_confidence_is_rejected_and_answers_come_back(write):
     [
         [{"label": "cat", "score": 0.99}, {"label": "dog", "score": 0.95}],
         [{"label": "cat", "score": 0.99}],
+        [{"sentiment": "CAT", "score": 0.99}, {"sentiment": "DOG", "score": 0.95}],
         [{"animal": "cat", "probability": 0.99}, {"animal": "dog", "probability": 0.95}],
         [{"pred": 0, "conf": 0.2}, {"pred": 1, "conf": 0.3}, {"pred": 0, "conf": 0.9}],
         [[{"label": "cat", "score": 0.6}], [{"label": "dog", "score": 0.95}]],
@@ -265,3 +266,71 @@ def test_a_coverage_needs_no_labels(run):
         "--coverage 0.5 --score auto",
     ):
         assert "give --labels" in run.refusal("fit", "m.npy", *flags.split(), "--out", "r.json")
+
+
+@pytest.mark.parametrize(
+    "titles",
+    ["prob,is_right", "p,exact_match", "p,graded", "p,passed", "p,em", "p_correct,correct"],
+)
+def test_labels_that_may_grade_the_model_draw_a_warning(write, titles):
+    write("m.csv", titles, *(f"{p},{int(y)}" for p, y in zip(CONFIDENCE, CORRECT, strict=True)))
+    found = workflow.fit(*(f"m.csv:{x}" for x in titles.split(",")), coverage=0.5)
+    assert "top-1 log" in found.fitted["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("answer", "confidence"), [("50%", "0.9"), ("1,200", "0.9"), ("1,5", "0,9"), ("1.200", "0,9")]
+)
+@pytest.mark.parametrize("last", ["7;unsure", "unsure;7"])
+def test_an_answer_matches_itself_whatever_else_its_column_holds(write, answer, confidence, last):
+    rows = (f"{confidence};{answer};{answer}", f"{confidence};3;3", f"{confidence};{last}")
+    write("m.csv", "confidence;prediction;label", *rows)
+    decimal = "comma" if "," in confidence else "point"
+    assert_allclose(compare("m.csv", "m.csv:label", decimal=decimal).accuracy, 2 / 3)
+
+
+def test_answers_come_back_as_written(write):
+    rejector = workflow.fit(LOG, coverage=0.5)
+    write("new.csv", "prediction,confidence", "02134,1", "007,1", "NA,1", "1.10,1")
+    assert workflow.apply(rejector, "new.csv").prediction.tolist() == ["02134", "007", "", "1.10"]
+    found = workflow.apply(rejector, write("new.csv", "prediction,confidence", "EU,1", "NA,1"))
+    assert found.prediction.tolist() == ["EU", "NA"]
+    assert "'NA' was read as an answer" in found.warnings[0]
+
+
+@pytest.mark.parametrize("blank", [None, pd.NA, np.nan])
+@pytest.mark.parametrize("answer", ["cat", 3])
+def test_a_missing_answer_is_rejected_in_python(answer, blank):
+    rejector = workflow.fit(LOG, coverage=0.5)
+    log = {"confidence": [1.0, 1.0], "prediction": [answer, blank]}
+    assert workflow.apply(rejector, log).rejected.tolist() == [False, True]
+    assert rejector.decide(log)[2].tolist() == [False, True]
+    assert rejector.decide({"confidence": 1.0, "prediction": blank})[2]
+    assert not workflow.apply(rejector, {"id": 7, "confidence": 1.0}).rejected.any()
+
+
+@pytest.mark.parametrize("title", ["uncertainty", "score", "loss"])
+def test_another_column_is_not_taken_for_the_fitted_confidence(write, title):
+    rejector = workflow.fit(LOG, coverage=0.5)
+    write("new.csv", title, "0.999", "0.01")
+    with pytest.raises(ValueError, match=f"FILE:confidence={title}"):
+        workflow.apply(rejector, "new.csv")
+    assert workflow.apply(rejector, f"new.csv:confidence={title}").rejected.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("role", ["labels", "reference"])
+def test_padding_in_the_truth_is_not_counted_in_silence(role):
+    real = np.arange(600) % 4 > 0
+    truth = {"labels": None, role: np.where(real, LABELS, -1)}.values()
+    assert "--ignore-label -1" in compare(LOG, *truth).warnings[0]
+    for model in (LOG, LOGITS):
+        found = compare(model, *truth, ignore_label=-1)
+        assert_allclose([found.rows, found.accuracy], [450, CORRECT[real].mean()])
+
+
+def test_a_persons_answers_follow_the_labels_numbering():
+    right = (EXPERT == LABELS).mean()
+    assert_allclose(compare(LOG, LABELS + 1, EXPERT + 1, label_base=1).reference_accuracy, right)
+    swapped = pd.DataFrame({"1": CONFIDENCE, "0": 1 - CONFIDENCE})
+    found = compare(swapped, 1 * (LABELS > 1), 1 * (EXPERT > 1))
+    assert_allclose(found.reference_accuracy, ((LABELS > 1) == (EXPERT > 1)).mean())

@@ -1,5 +1,7 @@
 """Rows that list names with values, and a lone column that names its class."""
 
+import json
+
 import numpy as np
 import oracles
 import pandas as pd
@@ -140,3 +142,46 @@ def test_labels_that_contradict_a_lone_title_stop_the_command():
     with pytest.raises(ValueError, match="--classes 0,1"):
         compare(frame, LABELS == 0)
     assert compare(frame, LABELS == 0, classes="0,1").accuracy > 0.7
+
+
+@pytest.mark.parametrize("spell", [str, json.dumps, lambda x: str(np.array(x))])
+@pytest.mark.parametrize("titles", [("labels", "scores"), ("pred_labels", "pred_scores"), "kv"])
+def test_lists_of_names_count_under_any_title_and_as_text(write, titles, spell):
+    rows = [(["cat", "dog"], [0.9, 0.1]), (["dog", "cat"], [0.95, 0.05])]
+    pd.DataFrame([map(spell, x) for x in rows], columns=[*titles]).to_csv("m.csv")
+    listed = write("m.jsonl", *(dict(zip(titles, x, strict=True)) for x in rows))
+    for model in ("m.csv", f"m.csv:{titles[1]}", f"{listed}:{titles[1]}"):
+        assert workflow.apply(R, model).prediction.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("title", "lists"),
+    [
+        ("tokens", [["a", "fine", "old", "film"], ["film", "of", "no", "use"]]),
+        ("tokens", [[101, 7, 9, 102], [101, 9, 8, 102]]),
+        ("labels", [list("ABCD"), list("1234")]),
+        ("choices", [list("ABCD"), list("DCBA")]),
+    ],
+)
+def test_other_lists_beside_the_outputs_do_not_name_them(write, title, lists):
+    write("m.jsonl", *({title: lists[i % 2], "probs": p} for i, p in enumerate(PROBS.tolist())))
+    assert compare("m.jsonl:probs", LABELS).scores == compare(PROBS, LABELS).scores
+
+
+@pytest.mark.parametrize("scale", [float, np.log])
+def test_a_mapping_of_the_top_few_leaves_the_rest_at_0(run, scale):
+    records = [{k: scale(p) for k, p in row} for row in ranked(2)]
+    pd.DataFrame({"top": records}).to_parquet("m.parquet")
+    top = np.sort(PROBS)[:, -2:]
+    rejector = workflow.Rejector(
+        "least_confidence", 0.5, 4, "probabilities", class_names=NAMES.tolist()
+    )
+    for model in (records, "m.parquet"):
+        found = workflow.apply(rejector, model)
+        assert_array_equal(found.prediction, PROBS.argmax(-1))
+        assert_allclose(found.score, top[:, 0] / top.sum(-1), rtol=1e-4)
+
+
+def test_empty_lists_are_named():
+    with pytest.raises(ValueError, match=r"row 0 .* empty list"):
+        workflow.apply(R, [{"labels": [], "scores": []}])

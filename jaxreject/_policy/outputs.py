@@ -46,8 +46,25 @@ def logged(log: Mapping[str, Any], role: str) -> Any:
     return xp.where(is_blank(log["prediction"]), np.nan, score) if "prediction" in log else score
 
 
+def with_blanks(cells: np.ndarray) -> np.ndarray:
+    """An array of objects as text or numbers, where None and pandas' missing values are blank."""
+    held = [None if _is_missing(x) else x for x in cells.flat]
+    if any(isinstance(x, str) for x in held):
+        return np.array(["" if x is None else str(x) for x in held], object).reshape(cells.shape)
+    return np.array([np.nan if x is None else x for x in held]).reshape(cells.shape)
+
+
 def is_blank(answers: Any) -> Any:
     return answers == "" if answers.dtype.kind in "OUT" else answers != answers
+
+
+def _is_missing(cell: Any) -> bool:
+    # pandas' NA is neither equal nor unequal to itself, so it is known by its type's name.
+    return (
+        cell is None
+        or type(cell).__name__ == "NAType"
+        or (isinstance(cell, float) and cell != cell)
+    )
 
 
 def _widened(logits: Any, xp: Any) -> Any:

@@ -34,8 +34,8 @@ def log(given: Any, role: str) -> Batch:
     if role not in columns:
         raise ValueError(f"model needs the key {role!r}, which the rejector was fitted on")
     arrays = {role: _array(role, columns[role])}
-    if (answers := columns.get("prediction")) is not None:
-        arrays["prediction"] = answers if isinstance(answers, jax.Array) else np.asarray(answers)
+    if "prediction" in columns:
+        arrays["prediction"] = _answers(columns["prediction"])
         if arrays["prediction"].shape != arrays[role].shape:
             raise ValueError(f"prediction needs the shape of {role}, {arrays[role].shape}")
     return Batch(logged=outputs.logged(arrays, role), prediction=arrays.get("prediction"))
@@ -51,6 +51,12 @@ def with_features(batch: Batch, given: Any, width: int | None) -> Batch:
     if features.shape != (*leading, width):
         raise ValueError(f"features has shape {features.shape}; give {(*leading, width)}")
     return batch._replace(features=features)
+
+
+def _answers(given: Any) -> Any:
+    if isinstance(given, jax.Array) or (isinstance(given, np.ndarray) and given.dtype != object):
+        return given
+    return outputs.with_blanks(np.asarray(given, object))
 
 
 def _array(name: str, given: Any) -> Any:

@@ -1,5 +1,7 @@
 """Columns of any Arrow type, or of Python values, in the few types that the rest reads."""
 
+import ast
+import functools
 import itertools
 import json
 import math
@@ -17,6 +19,7 @@ from jaxreject.workflow._formats.table import is_text
 _DEEPEST = 4
 _LISTS = list | tuple | np.ndarray
 _SPARK_VECTOR = ["type", "size", "indices", "values"]
+_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 
 
 def plain(column: Any) -> Any:
@@ -83,6 +86,19 @@ def with_lists(column: Any) -> Any:
     # NumPy writes spaces and no commas.
     inner = pc.utf8_trim(pc.replace_substring(column, ",", " "), "[] \n")
     return plain(pc.utf8_split_whitespace(pc.if_else(pc.equal(inner, ""), None, inner)))
+
+
+def with_word_lists(column: Any) -> Any:
+    """A text column whose cells list quoted words, as JSON, Python or NumPy do, as those lists."""
+    if not is_text(column):
+        return column
+    if not pc.all(pc.match_substring_regex(column, r"""(?s)^(\[(.*['"].*)?\])?$""")).as_py():
+        return column
+    word = functools.cache(lambda x: json.loads(x) if x[0] == '"' else ast.literal_eval(x))
+    try:
+        return from_values([list(map(word, _QUOTED.findall(x or ""))) for x in column.to_pylist()])
+    except (ValueError, SyntaxError):
+        return column
 
 
 def _nested(cells: list[Any], keyed: bool, depth: int) -> Any:

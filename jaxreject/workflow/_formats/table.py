@@ -147,11 +147,26 @@ def numbers(table: Table, columns: Sequence[int]) -> np.ndarray:
 
 
 def classes_of(table: Table, index: int) -> np.ndarray:
-    """A column of classes: numbers with NaN for a blank if all are numbers, or else text."""
-    values, wrong = parse(table.columns[index], table.decimal)
-    exact = not (np.abs(values) > 2**53).any()
-    numeric = exact and not wrong.any() and not np.isnan(values).all()
-    return values if numeric else texts(table.columns[index])
+    """A column of classes: whole numbers with NaN for a blank, or else text such as 007 or 50%."""
+    column = table.columns[index]
+    values, wrong = parse(column, table.decimal)
+    numeric = not (wrong.any() or np.isnan(values).all() or (np.abs(values) > 2**53).any())
+    if not is_text(column):
+        return values if numeric else texts(column)
+    coded = pc.any(pc.match_substring_regex(column, r"%|^\s*0\d")).as_py()
+    if numeric and not coded and not (values % 1 > 0).any():
+        return values
+    if numeric:
+        column = pc.if_else(np.isnan(values), "", column)
+    return texts(_with_points(column, table.decimal))
+
+
+def _with_points(column: Any, decimal: str) -> Any:
+    """Numbers among text, spelled as they would be with a decimal point and no grouping."""
+    group = "," if decimal == "." else "."
+    number = rf"^\s*[+-]?(\d+|[1-9]\d?\d?([{group}]\d\d\d)+)([{decimal}]\d+)?\s*$"
+    plain = pc.replace_substring(pc.replace_substring(column, group, ""), decimal, ".")
+    return pc.if_else(pc.match_substring_regex(column, number), plain, column)
 
 
 def vectors(table: Table, index: int) -> np.ndarray:
@@ -163,6 +178,8 @@ def vectors(table: Table, index: int) -> np.ndarray:
         raise ValueError(f"{table.place(np.argmax(column.is_null()).item(), index)}: no vector")
     lengths = np.asarray(pc.list_value_length(column))
     usual = int(np.bincount(lengths).argmax())
+    if not usual:
+        raise ValueError(f"{table.place(int(lengths.argmin()), index)}: an empty list")
     if (lengths != usual).any():
         row = int((lengths != usual).argmax())
         raise ValueError(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import decimal
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ class Numbered(NamedTuple):
 
     numbers: dict[str, np.ndarray]
     unsure_base: bool = False  # nothing says that the labels count from 0
+    warnings: tuple[str, ...] = ()
 
 
 def number(sources: dict[str, Source], classes: Source | None, options: ReadOptions) -> Numbered:
@@ -33,14 +35,35 @@ def number(sources: dict[str, Source], classes: Source | None, options: ReadOpti
     ignored = found.get("labels", np.zeros(classes.rows)) == IGNORED
     for name, log in given.items():
         values = _predictions(log)
-        blank = is_blank(values) | ignored
+        blank = is_blank(values) | ignored | _is_ignored(log, ignore)
         filled = in_memory(log.name, np.where(blank, values[blank.argmin()], values))
         found[name] = np.full(values.size, -1, np.int32)
         if not blank.all():
             column = Source.of(filled, lines=log.lines)
-            own_base = None if (values == 0).any() else base
+            own_base = None if "0" in _spellings(values[~blank])[0] else base
             found[name][~blank] = labels.class_indices(column, classes, None, own_base)[0][~blank]
     return Numbered(found, not sure)
+
+
+def kept(sources: dict[str, Source], numbered: Numbered, options: ReadOptions) -> np.ndarray:
+    """Which rows' truth is not the ignored label. Without labels, the reference's answers are."""
+    if "labels" in numbered.numbers:
+        return np.asarray(numbered.numbers["labels"] != IGNORED)
+    model = sources["model"]
+    graded = model.log and model.log.values.keys() & {"correct", "loss"}
+    if graded or "reference" not in numbered.numbers:
+        return np.ones(model.rows, bool)
+    ignored = _is_ignored(sources["reference"], options.get("ignore_label"))
+    if ignored.all():
+        raise ValueError(f"every answer in {sources['reference'].name} is the ignored label")
+    return ~ignored
+
+
+def _is_ignored(log: Source, ignore: int | None) -> np.ndarray:
+    if ignore is None:
+        return np.zeros(log.rows, bool)
+    words, inverse = _spellings(_predictions(log))
+    return np.array([x == str(ignore) for x in words])[inverse]
 
 
 def _predicts(source: Source) -> bool:
@@ -56,19 +79,17 @@ def _by_spelling(given: dict[str, Source], model: Source, options: ReadOptions) 
     if "labels" in given:
         labels.check_one_a_row(given["labels"], model)
     spelled = {name: _spellings(_predictions(x)) for name, x in given.items()}
-    if "labels" in spelled:
-        words, inverse = spelled["labels"]
-        predicted = {x for name in spelled if name != "labels" for x in spelled[name][0]}
-        spelled["labels"] = _label_words(words, predicted, given["labels"], options), inverse
-    _check_shared(given, {name: set(words) - {""} for name, (words, _) in spelled.items()})
-    every = {x for words, _ in spelled.values() for x in words} - {""}
+    words = _comparable({name: x for name, (x, _) in spelled.items()}, given, options)
+    _check_shared(given, {name: set(x) - {""} for name, x in words.items()})
+    every = {x for side in words.values() for x in side} - {""}
     counted = bool(every) and all(x.isdecimal() and len(x) < 7 for x in every)
     position = {x: int(x) if counted else i for i, x in enumerate(sorted(every))} | {"": -1}
     numbers = {
-        name: np.array([position[x] for x in words], np.int32)[inverse]
-        for name, (words, inverse) in spelled.items()
+        name: np.array([position[x] for x in words[name]], np.int32)[inverse]
+        for name, (_, inverse) in spelled.items()
     }
-    return Numbered(numbers, counted and options.get("label_base") is None)
+    unsure = counted and options.get("label_base") is None
+    return Numbered(numbers, unsure, _about_padding(given, words))
 
 
 def _spellings(values: np.ndarray) -> tuple[list[str], np.ndarray]:
@@ -83,6 +104,8 @@ def _spellings(values: np.ndarray) -> tuple[list[str], np.ndarray]:
 
 def _spelling(text: str) -> str:
     word = names.folded(text)
+    if re.fullmatch(r"-?[1-9]\d?\d?(,\d\d\d)+(\.\d+)?", word):
+        text = word.replace(",", "")
     try:
         value = decimal.Decimal({"false": "0", "true": "1"}.get(word, text))
     except decimal.InvalidOperation:
@@ -93,19 +116,37 @@ def _spelling(text: str) -> str:
     return digits.rstrip("0").rstrip(".") if "." in digits else digits
 
 
-def _label_words(
-    words: list[str], predicted: set[str], source: Source, options: ReadOptions
-) -> list[str]:
-    if "" in words:
-        raise ValueError(f"{source.name} has a row with no label")
-    words = ["" if x == str(options.get("ignore_label")) else x for x in words]
-    if not any(words):
-        raise ValueError(f"every label in {source.name} is the ignored label")
-    if "-100" in words and "-100" not in predicted:
-        raise ValueError(f"{source.name} has label -100; to leave it out, give --ignore-label -100")
-    if options.get("label_base") == 1 and "0" in predicted:
-        return [str(int(x) - 1) if x.isdecimal() else x for x in words]
-    return words
+def _comparable(
+    words: dict[str, list[str]], given: dict[str, Source], options: ReadOptions
+) -> dict[str, list[str]]:
+    """Without the ignored label, and with every side counted from the same number."""
+    if "" in words.get("labels", ()):
+        raise ValueError(f"{given['labels'].name} has a row with no label")
+    ignore = str(options.get("ignore_label"))
+    words = {name: ["" if x == ignore else x for x in side] for name, side in words.items()}
+    if not any(words.get("labels", "?")):
+        raise ValueError(f"every label in {given['labels'].name} is the ignored label")
+    if options.get("label_base") != 1 or not any("0" in side for side in words.values()):
+        return words
+    return {
+        name: side if "0" in side else [str(int(x) - 1) if x.isdecimal() else x for x in side]
+        for name, side in words.items()
+    }
+
+
+def _about_padding(given: dict[str, Source], words: dict[str, list[str]]) -> tuple[str, ...]:
+    """A truth of -100 or -1 that the model never answers is more likely padding than an error."""
+    truth = "labels" if "labels" in words else "reference"
+    unanswered = set(words.get(truth, ())) - set(words.get("model", words.get("reference", ())))
+    if "-100" in unanswered:
+        name = given[truth].name
+        raise ValueError(f"{name} has label -100; to leave it out, give --ignore-label -100")
+    if "-1" not in unanswered:
+        return ()
+    return (
+        f"{given[truth].name} has label -1, which the model never answers, so those rows count "
+        "as errors; if they are padding, give --ignore-label -1",
+    )
 
 
 def _check_shared(given: dict[str, Source], words: dict[str, set[str]]) -> None:

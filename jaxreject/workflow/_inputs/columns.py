@@ -26,9 +26,8 @@ def outputs(
 ) -> Source:
     """`taken` are columns that another input reads; `known` are the titles that were fitted."""
     table = sheet.table
-    pair = named.parallel_lists(sheet, key, taken)
-    if pair:
-        return sheet.describe(named.from_lists(table, *pair), key)
+    if listed := named.parallel_lists(sheet, key, taken):
+        return sheet.describe(listed, key)
     candidates = sheet.data if key else _without_strays(sheet, known)
     chosen = _pick_outputs(sheet, key) if key else _guess_outputs(sheet, candidates, taken, known)
     lookalikes.check_several(sheet, chosen)

@@ -40,7 +40,8 @@ def load(given: Mapping[str, Any], options: ReadOptions, expected: Expected = _N
     known = _known_classes(sources, options)
     numbered = answers.number(sources, known, options)
     truth = numbered.numbers.get("labels")
-    keep = np.ones(model.rows, bool) if truth is None else truth != labels.IGNORED
+    keep = answers.kept(sources, numbered, options)
+    warnings += numbered.warnings
     models = _models(sources, numbered.numbers, keep, options, expected, warnings)
     data = Dataset(
         model=models["model"],

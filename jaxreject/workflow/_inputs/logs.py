@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from jaxreject._policy.outputs import with_blanks
 from jaxreject.workflow._formats.lazy import in_memory
 from jaxreject.workflow._formats.opening import as_array
 from jaxreject.workflow._inputs import roles
 from jaxreject.workflow._inputs.source import Log, Source
 
+_NO_ANSWER = {"NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "None", "null", "NULL"}
 _FLAGS = {"true": 1.0, "yes": 1.0, "1": 1.0, "false": 0.0, "no": 0.0, "0": 0.0}
 
 
@@ -27,7 +29,7 @@ def source(name: str, arrays: Mapping[str, np.ndarray], titles: Mapping[str, str
     ]
     notes = [", ".join(found_in), *(["price not used"] if "price" in titles else [])]
     log = Log(values, {role: titles[role] for role in arrays})
-    return Source.of(first, log=log, notes=tuple(notes))
+    return Source.of(first, log=log, notes=tuple(notes), warnings=_about_answers(name, values))
 
 
 def from_mapping(given: Mapping[str, Any], name: str) -> Source:
@@ -39,7 +41,8 @@ def from_mapping(given: Mapping[str, Any], name: str) -> Source:
         raise ValueError(f"{name}: its series have different indexes; take them from one frame")
     arrays = {role: _plain(x, f"{name}'s {role}") for role, x in columns.items()}
     found = source(name, arrays, dict.fromkeys(arrays))
-    marks = {"index": indexes[0] if indexes else None, "ids": given.get("id")}
+    ids = given.get("id")
+    marks = {"index": indexes[0] if indexes else None, "ids": [ids] if np.isscalar(ids) else ids}
     texts: dict[str, Any] = {
         mark: np.array(list(map(str, x)), object) for mark, x in marks.items() if x is not None
     }
@@ -71,6 +74,15 @@ def outcome(log: Source, role: str, kept: np.ndarray) -> np.ndarray | None:
     return values
 
 
+def _about_answers(name: str, values: Mapping[str, np.ndarray]) -> tuple[str, ...]:
+    """Among words, NA may be an answer like any other, or how a blank one was written."""
+    answers = values.get("prediction", np.empty(0))
+    found = _NO_ANSWER & set(answers.tolist()) if answers.dtype == object else None
+    if not found:
+        return ()
+    return (f"{name}: {min(found)!r} was read as an answer; if it means none, leave it empty",)
+
+
 def _squeezed(array: np.ndarray) -> np.ndarray:
     return array[..., 0] if array.ndim > 1 and array.shape[-1] == 1 else np.atleast_1d(array)
 
@@ -80,13 +92,9 @@ def _plain(given: Any, name: str) -> np.ndarray:
     if hasattr(given, "iloc"):
         given = given.astype(object).where(given.notna(), None).to_numpy().tolist()
     if isinstance(given, list | tuple) and any(isinstance(x, str) for x in given):
-        return np.array(["" if x is None or x != x else str(x) for x in given], object)
+        return with_blanks(np.fromiter(given, object))
     array = as_array(given, name)
-    if array.dtype != object:
-        return array
-    cells = array.ravel().tolist()
-    blank = "" if any(isinstance(x, str) for x in cells) else np.nan
-    return np.array([blank if x is None else x for x in cells]).reshape(array.shape)
+    return with_blanks(array) if array.dtype == object else array
 
 
 def _typed(name: str, role: str, values: np.ndarray) -> np.ndarray:

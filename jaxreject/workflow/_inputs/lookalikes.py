@@ -10,6 +10,8 @@ from jaxreject.workflow._inputs import names
 from jaxreject.workflow._inputs.picking import Sheet, is_discrete
 from jaxreject.workflow._inputs.source import ENOUGH_ROWS, Source
 
+_GLANCE = 1000  # rows; if so many sum to 1, no column is out of place
+
 
 def check_several(sheet: Sheet, chosen: list[int]) -> None:
     """A confidence and an outcome must not be read as two classes."""
@@ -49,7 +51,7 @@ def check_lone(
         if is_vector(column) or not is_discrete(sheet.table, index):
             continue
         titled = names.is_answer(beside) or names.is_label(beside)
-        if not titled and not (known and str(column[0].as_py()).strip() in known):
+        if not titled and names.folded(str(column[0].as_py())) not in map(names.folded, known):
             continue
         answers = classes_of(sheet.table, index)
         if _is_top_one(title, values, answers, names.is_answer(beside), known):
@@ -88,6 +90,9 @@ def _is_top_one(
 
 
 def _out_of_place(sheet: Sheet, chosen: list[int], source: Source) -> str | None:
+    first = source.take(slice(0, min(source.rows, _GLANCE)))
+    if (np.abs(first.sum(-1) - 1) < 0.01).all():
+        return None
     values = source.whole()
     finite = np.isfinite(values).all(-1)
     values = values if finite.all() else values[finite]

@@ -9,15 +9,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from jaxreject._policy.outputs import ROUNDING
+from jaxreject.workflow._formats.arrow import with_word_lists
 from jaxreject.workflow._formats.lazy import in_memory
 from jaxreject.workflow._formats.table import Table, is_text, is_vector, numbers, parse, texts
 from jaxreject.workflow._inputs import listings, names
+from jaxreject.workflow._inputs.kinds import SUM_SLACK
 from jaxreject.workflow._inputs.picking import Sheet
-from jaxreject.workflow._inputs.source import Source
+from jaxreject.workflow._inputs.source import ENOUGH_ROWS, Source
 
-_NAME = re.compile(r"(top_?k?_)?(labels?|tokens?|class(es)?|class_names?|names?|category|indices)")
+_NAME = re.compile(r"(.*_|top_?k?)?(labels?|tokens?|class(es)?|names?|categor(y|ies)|indices)")
 _VALUE = re.compile(
-    r"(top_?k?_)?((log_?)?prob(s|as?|ability|abilities)?|(score|confidence|logit|count|vote|value)s?)"
+    r"(.*_|top_?k?)?((log_?)?prob(s|as?|ability|abilities)?"
+    r"|(score|confidence|logit|count|vote|value)s?)"
 )
 
 
@@ -28,12 +32,20 @@ def from_columns(table: Table, chosen: list[int]) -> Source:
         raise ValueError(f"{table.name} has two columns of one name, so its classes are unclear")
     if titles and len(chosen) > 1 and table.absent.keys() & set(chosen):
         given = ~np.stack([table.absent.get(i, np.zeros(len(values), bool)) for i in chosen], -1)
-        short = np.where(given, values, 0)[given.any(-1) & ~given.all(-1)]
-        votes = ~(values < 0).any() and not (values % 1 > 0).any()
-        if votes or (np.abs(short.sum(-1) - 1) < 0.01).all():
+        if _leaves_out_zeros(values, given):
             entries = np.array(titles, object)[given.nonzero()[1]], values[given]
             return listings.source(table.name, given.sum(-1), *entries, "", order=titles)
     return Source.of(in_memory(table.name, values), titles=titles or None)
+
+
+def _leaves_out_zeros(values: np.ndarray, given: np.ndarray) -> bool:
+    """Whether the rows are votes or a model's top few, and not outputs with some values lost."""
+    if not (values < 0).any() and not (values % 1 > 0).any():
+        return True
+    shares = np.exp(np.minimum(values, 1)) if (values < -ROUNDING).any() else values
+    mass, short = np.where(given, shares, 0).sum(-1), given.any(-1) & ~given.all(-1)
+    complete = (np.abs(mass[short] - 1) <= SUM_SLACK).all()
+    return bool(complete or (short.mean() > 0.5 and not (mass > 1 + SUM_SLACK).any()))
 
 
 def from_column(table: Table, index: int) -> Source | None:
@@ -59,43 +71,66 @@ def from_column(table: Table, index: int) -> Source | None:
     return _source(table, index, _lengths(column), keys, items, title)
 
 
-def parallel_lists(sheet: Sheet, key: str | None, taken: Sequence[int]) -> tuple[int, int] | None:
-    """A column that lists names beside one that lists their values, if the table has them."""
-    table = sheet.table
-    lists = [i for i in sheet.data if hasattr(table.columns[i].type, "value_type")]
-    lists = [i for i in lists if i not in taken]
-    keys = [i for i in lists if _NAME.fullmatch(names.folded(sheet.titles[i]))]
-    values = [i for i in (sheet.pick(key) if key else lists) if i in lists and i not in keys]
+def parallel_lists(sheet: Sheet, key: str | None, taken: Sequence[int]) -> Source | None:
+    """A column that lists values, read by one that lists their names, if the table has them."""
+    table, titles = sheet.table, list(map(names.folded, sheet.titles))
+    free = [i for i in sheet.data if i not in taken]
+    picked = [i for i in (sheet.pick(key) if key else free) if i in free]
+    values = [i for i in picked if _is_list(table.columns[i]) and not _NAME.fullmatch(titles[i])]
     if len(values) > 1 and not key:
-        values = [i for i in values if _VALUE.fullmatch(names.folded(sheet.titles[i]))]
+        values = [i for i in values if _VALUE.fullmatch(titles[i])]
     if len(values) != 1:
         return None
-    found = [i for i in keys if _names_entries(table.columns[i], table.columns[values[0]])]
-    return (found[0], values[0]) if found else None
+    for index in sorted(set(free) - set(values), key=lambda i: not _NAME.fullmatch(titles[i])):
+        keys = with_word_lists(table.columns[index])
+        if _is_list(keys) and _names_entries(titles[index], keys, table.columns[values[0]]):
+            return _from_lists(table, index, keys, values[0])
+    return None
 
 
-def from_lists(table: Table, keys: int, values: int) -> Source:
-    lengths, title = _lengths(table.columns[values]), (table.names or [])[values]
-    if (uneven := lengths != _lengths(table.columns[keys])).any():
-        raise ValueError(f"{table.place(int(uneven.argmax()), keys)}: not one name for each value")
-    flat = (pc.list_flatten(table.columns[i]) for i in (keys, values))
-    return _source(table, values, lengths, next(flat), next(flat), title)
+def _from_lists(table: Table, named_by: int, keys: Any, values: int) -> Source:
+    lengths, title = _lengths(table.columns[values]), (table.names or [""] * (values + 1))[values]
+    if (uneven := lengths != _lengths(keys)).any():
+        place = table.place(int(uneven.argmax()), named_by)
+        raise ValueError(f"{place}: not one name for each value")
+    items = pc.list_flatten(table.columns[values])
+    return _source(table, values, lengths, pc.list_flatten(keys), items, title)
 
 
-def _names_entries(keys: Any, values: Any) -> bool:
+def _names_entries(title: str, keys: Any, values: Any) -> bool:
     """Whether the first lists name the second's entries, and are not text or one-hot labels."""
-    flat, lengths = pc.list_flatten(keys), _lengths(keys)
-    if is_vector(flat) or is_vector(pc.list_flatten(values)):
+    flat, items, lengths = pc.list_flatten(keys), pc.list_flatten(values), _lengths(keys)
+    if is_vector(flat) or is_vector(items) or not len(flat):
         return False
     if (lengths == _lengths(values)).mean() < 0.5:
         return False
+    row, titled = np.repeat(np.arange(lengths.size), lengths), bool(_NAME.fullmatch(title))
+    own_row = np.repeat(np.arange(lengths.size), _lengths(values))
+    ranked = listings.is_ranked(own_row, parse(items, ".")[0])
     if is_text(flat):
-        return True
-    row, key = np.repeat(np.arange(lengths.size), lengths), parse(flat, ".")[0]
-    if len(np.unique(np.stack([row, key], -1), axis=0)) < key.size or (key % 1 != 0).any():
+        return _are_classes(
+            title, np.asarray(flat.fill_null("").dictionary_encode().indices), row, ranked
+        )
+    key = parse(flat, ".")[0]
+    repeated = len(np.unique(np.stack([row, key], -1), axis=0)) < key.size
+    if repeated or (key % 1 != 0).any() or not titled:
         return False
     # With two classes, [1, 0] may be a one-hot label; a ranked list shows by its falling values.
-    return bool(key.max() > 1 or listings.is_ranked(row, parse(pc.list_flatten(values), ".")[0]))
+    return bool(ranked or (key.max() > 1 and "token" not in title))
+
+
+def _are_classes(title: str, word: np.ndarray, row: np.ndarray, ranked: bool) -> bool:
+    """Whether numbered words are classes, unlike an input's tokens or a question's choices."""
+    place = np.arange(row.size) - np.searchsorted(row, row)
+    words, longest = word.max() + 1, place.max() + 1
+    moves = np.unique(word * longest + place).size > words
+    if not _NAME.fullmatch(title):
+        return bool(ranked and moves and (words == longest or row[-1] + 1 >= ENOUGH_ROWS))
+    return bool(ranked or words == longest or (moves and "token" not in title))
+
+
+def _is_list(column: Any) -> bool:
+    return hasattr(column.type, "value_type")
 
 
 def _lengths(column: Any) -> np.ndarray:
@@ -105,7 +140,7 @@ def _lengths(column: Any) -> np.ndarray:
 def _field(table: Table, index: int, entries: Any, wanted: re.Pattern[str]) -> tuple[str, Any]:
     is_map = pa.types.is_map(entries.type)
     keys = entries.keys.unique().to_pylist() if is_map else [x.name for x in entries.type]
-    found = [x for x in keys if wanted.fullmatch(names.folded(x))]
+    found = sorted((x for x in keys if wanted.fullmatch(names.folded(x))), key=lambda x: "_" in x)
     if not found:
         raise ValueError(
             f"{table.name}, column {table.title(index)}: its entries have the keys "

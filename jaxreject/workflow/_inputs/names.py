@@ -20,6 +20,10 @@ _OF_CLASS = re.compile(
 _CONFIDENCE = re.compile(r"(.*[_.])?(confidence|conf|certainty|(max|top1?)_?(prob\w*|score))s?")
 _PLAIN_SCORE = re.compile(r"(score|prob|proba|probability|log_?prob)s?")
 _CORRECT = re.compile(r"(.*[_.])?(correct|correctness)")
+_GRADE = re.compile(
+    r"(.*[_.])?(right|wrong|incorrect|error|em|match(es|ed)?|graded?|pass(ed)?|success|solved"
+    r"|hit|ok|acc|accuracy|accurate)(@?\d+)?"
+)
 _ANSWER = re.compile(r"(.*[_.])?(pred(icted|iction)?s?(_?(label|class))?|answers?)")
 _SUMMARY = re.compile(r"(.*_)?(loss|confidence|conf|entropy|margin|uncertainty|weight|max_prob)")
 
@@ -57,6 +61,11 @@ def may_be_confidence(name: str) -> bool:
 
 def is_correctness(name: str) -> bool:
     return _matches(_CORRECT, name)
+
+
+def may_be_correctness(name: str) -> bool:
+    """A title that may grade the model's answer, but may also be a true label's."""
+    return is_correctness(name) or _matches(_GRADE, name)
 
 
 def is_id(name: str) -> bool:

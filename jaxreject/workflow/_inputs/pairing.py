@@ -19,7 +19,8 @@ def as_answers(reference: Source, model: Source, options: ReadOptions) -> Source
     if reference.is_real:
         values = reference.whole().astype(np.float64)
         values = values[~np.isnan(values)]
-        binary = not model.log and model.classes == 2
+        padded, own = options.get("ignore_label") in values, names.numbers(model.titles) or []
+        binary = not model.log and model.classes == 2 and own == sorted(own) and not padded
         # For two classes, 0 and 1 are probabilities too, and numbers of both signs are logits.
         readable = binary and (np.isin(values, (0, 1)).all() or values.min() < 0)
         if readable or (values != np.round(values)).any():
@@ -89,13 +90,15 @@ def about_lone_column(model: Source, given: Source | None, options: ReadOptions)
     if model.log or model.width != 1 or options.get("kind"):
         return []
     advice = "give it as FILE:confidence=A,correct=B or FILE:confidence=A,prediction=B"
-    if given and names.is_correctness(given.title) and not names.is_correctness(model.title):
-        if not model.title or names.may_be_confidence(model.title):
-            raise ValueError(
-                f"{given.name} says whether the model was right, so {model.name} looks like a "
-                f"log; {advice}, with no --labels. For a probability of class 1, give --kind"
-            )
-    elif not names.is_confidence(model.title):
+    graded = given.title if given else ""
+    plain = not model.title or names.may_be_confidence(model.title)
+    if given and names.is_correctness(graded) and plain and not names.is_correctness(model.title):
+        raise ValueError(
+            f"{given.name} says whether the model was right, so {model.name} looks like a "
+            f"log; {advice}, with no --labels. For a probability of class 1, give --kind"
+        )
+    titled = any(map(names.may_be_correctness, (graded, model.title)))
+    if not titled and not names.is_confidence(model.title):
         values = model.whole()
         if model.rows < ENOUGH_ROWS or not model.is_real or ((values < 0.5) | (values > 1)).any():
             return []

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxreject._policy.outputs import LOG
 from jaxreject.workflow._formats.table import Table, classes_of, is_vector, numbers
-from jaxreject.workflow._inputs import columns, logs, lookalikes, picking, roles
+from jaxreject.workflow._inputs import columns, logs, lookalikes, names, picking, roles
 from jaxreject.workflow._inputs.options import Expected
 from jaxreject.workflow._inputs.picking import Sheet
 from jaxreject.workflow._inputs.source import ENOUGH_ROWS, Source
@@ -104,7 +104,14 @@ def _known_log(sheet: Sheet, key: str | None, expected: Expected) -> Source:
         found |= {r: x for r, x in fitted.items() if x is not None and x in sheet.titles}
     if role in found:
         return _log(sheet, key, {r: found[r] for r in (role, "prediction") if r in found}, True)
-    return logs.from_column(columns.score(sheet, key, f"the {role}"), role)
+    lone = columns.score(sheet, key, f"the {role}")
+    alike = role == "confidence" and names.is_confidence(lone.title)
+    if key is None and lone.title not in ("", "0") and not alike:  # pandas titles a series 0
+        raise ValueError(
+            f"{lone.name} has no column {fitted[role] or role!r}, which the rejector was fitted "
+            f"on; if {lone.title!r} holds the same, give FILE:{role}={lone.title}"
+        )
+    return logs.from_column(lone, role)
 
 
 def _log(sheet: Sheet, key: str | None, found: dict[str, str], deciding: bool) -> Source:
