@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from flax import nnx
+from flax import linen
 from sklearn.datasets import load_digits
 
 import jaxreject as jr
@@ -56,13 +56,12 @@ def choose_lam(train: tuple, test: tuple) -> dict[str, jax.Array]:
 @jax.jit
 def train_classifier(key: jax.Array, images: jax.Array, labels: jax.Array) -> dict[str, jax.Array]:
     """Held-out error on the most confident 70% of rows, after equally many steps."""
-    rngs = nnx.Rngs(key)
-    layers = nnx.Linear(32, 16, rngs=rngs), nnx.relu, nnx.Linear(16, 10, rngs=rngs)
-    graph, params = nnx.split(nnx.Sequential(*layers))
+    network = linen.Sequential([linen.Dense(16), linen.relu, linen.Dense(10)])
+    params = network.init(key, images[:1])
     optimizer = optax.adamw(1e-2, weight_decay=0.1)
 
     def objective(params: Any, selective: float) -> jax.Array:
-        logits = nnx.merge(graph, params)(images[:900])
+        logits = network.apply(params, images[:900])
         loss = jr.losses.at_labels(jr.losses.log_loss(logits), labels[:900])
         score = jr.scores.least_confidence(logits)
         threshold = jr.thresholds.soft_for_coverage(score, COVERAGE, 0.05)
@@ -71,7 +70,7 @@ def train_classifier(key: jax.Array, images: jax.Array, labels: jax.Array) -> di
 
     def held_out(selective: float) -> jax.Array:
         tuned = minimise(lambda p: objective(p, selective), params, optimizer, 150)
-        logits = nnx.merge(graph, tuned)(images[900:])
+        logits = network.apply(tuned, images[900:])
         score = jr.scores.least_confidence(logits)
         rejected = jr.rejectors.reject(score, jr.thresholds.for_coverage(score, COVERAGE))
         return jr.metrics.selective_risk(rejected, logits.argmax(-1) != labels[900:])

@@ -22,6 +22,16 @@ def x64():
         yield
 
 
+@pytest.fixture
+def nnx():
+    """The newest flax's nnx does not always import with the newest JAX."""
+    try:
+        from flax import nnx
+    except ImportError as error:
+        pytest.skip(f"flax.nnx: {error}")
+    return nnx
+
+
 class Command:
     def __init__(self, capsys):
         self.capsys = capsys

@@ -9,7 +9,7 @@ import optax
 import oracles
 import pytest
 import solver_failures
-from flax import linen, nnx
+from flax import linen
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
@@ -207,19 +207,21 @@ class Convolutional(linen.Module):
         return linen.Dense(1)(linen.Dropout(0.5, deterministic=not train)(x).mean((1, 2)))
 
 
-class Flagged(nnx.Module):
-    def __init__(self):
-        self.layer = nnx.Linear(1, 1, rngs=nnx.Rngs(0))
+def test_an_nnx_module_is_called_as_in_evaluation(nnx):
+    class Flagged(nnx.Module):
+        def __init__(self):
+            self.layer = nnx.Linear(1, 1, rngs=nnx.Rngs(0))
 
-    def __call__(self, x, *, training):
-        return jnp.nan * x if training else self.layer(x)
+        def __call__(self, x, *, training):
+            return jnp.nan * x if training else self.layer(x)
+
+    test_ordinary_modules_train(Flagged(), (1,))
 
 
 @pytest.mark.parametrize(
     ("model", "shape"),
     [
         (linen.Sequential([linen.Dense(4), linen.tanh, linen.Dense(1)]), (1,)),
-        (Flagged(), (1,)),
         (Convolutional(), (4, 4, 1)),
         ("linear", (2, 2, 1)),
     ],

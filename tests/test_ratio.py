@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from flax import linen, nnx
+from flax import linen
 from numpy.testing import assert_allclose
 from scipy import integrate, optimize
 
@@ -95,11 +95,6 @@ def test_weighted_logistic_fit_matches_scipy():
     "options",
     [
         lambda: {"model": "mlp"},
-        lambda: {
-            "model": nnx.Sequential(
-                nnx.Linear(2, 1, rngs=nnx.Rngs(0)), nnx.Dropout(0.5, rngs=nnx.Rngs(1))
-            )
-        },
         lambda: {"model": linen.Dense(1), "optimizer": optax.sgd(0.1)},
         lambda: {"batch_size": 512, "validation": 0.3},
     ],
@@ -107,6 +102,11 @@ def test_weighted_logistic_fit_matches_scipy():
 def test_other_models_and_optimizers_stop_early(options):
     found = ratio.fit(*gaussians(4000), key=KEY, **options())
     assert found.converged and found.steps < 3000 and error(found) < 0.12
+
+
+def test_an_nnx_model_with_dropout_stops_early(nnx):
+    layers = nnx.Linear(2, 1, rngs=nnx.Rngs(0)), nnx.Dropout(0.5, rngs=nnx.Rngs(1))
+    test_other_models_and_optimizers_stop_early(lambda: {"model": nnx.Sequential(*layers)})
 
 
 def test_fits_work_under_jit_and_vmap_and_report_a_short_run():

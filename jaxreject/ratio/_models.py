@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -82,9 +83,11 @@ def _start(model: Any, key: Array, x: Array) -> tuple[Apply, Any, Any]:
         drawn = 2 * jax.random.normal(key, (width + 1, _HIDDEN), x.dtype)
         last = jnp.zeros((_HIDDEN, 1), x.dtype), jnp.zeros(1, x.dtype)
         return dense, [(drawn[1:] / width**0.5, drawn[0]), last], None
-    from flax import linen, nnx
+    from flax import linen
 
-    if isinstance(model, nnx.Module):
+    # nnx reaches into JAX's insides and at times fails to import, so only its own users load it.
+    nnx = sys.modules.get("flax.nnx")
+    if nnx and isinstance(model, nnx.Module):
         model = nnx.clone(model)
         model.eval()
         graph, params, *state = nnx.split(model, nnx.Param, ...)

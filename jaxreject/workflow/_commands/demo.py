@@ -40,15 +40,14 @@ def demo(out: str | os.PathLike[str] | None = None) -> Comparison:
 
 
 def _held_out_logits(x: np.ndarray, labels: np.ndarray, hidden: int) -> np.ndarray:
-    from flax import nnx
+    from flax import linen
 
-    rngs = nnx.Rngs(0)
-    layers = nnx.Linear(x.shape[1], hidden, rngs=rngs), nnx.relu, nnx.Linear(hidden, 10, rngs=rngs)
-    graph, params = nnx.split(nnx.Sequential(*layers))
+    network = linen.Sequential([linen.Dense(hidden), linen.relu, linen.Dense(10)])
+    params = network.init(jax.random.key(0), x[:1])
     optimizer = optax.adamw(1e-2, weight_decay=0.1)
 
     def loss(params: Any) -> jax.Array:
-        logits = nnx.merge(graph, params)(x[:_TRAINING_ROWS])
+        logits = network.apply(params, x[:_TRAINING_ROWS])
         return optax.softmax_cross_entropy_with_integer_labels(
             logits, labels[:_TRAINING_ROWS]
         ).mean()
@@ -59,4 +58,4 @@ def _held_out_logits(x: np.ndarray, labels: np.ndarray, hidden: int) -> np.ndarr
         return optax.apply_updates(params, updates), state
 
     params, _ = jax.lax.fori_loop(0, 300, step, (params, optimizer.init(params)))
-    return np.asarray(nnx.merge(graph, params)(x[_TRAINING_ROWS:]))
+    return np.asarray(network.apply(params, x[_TRAINING_ROWS:]))
