@@ -153,7 +153,7 @@ def test_any_table_gives_its_own_rows_or_a_message(seed):
             sep=separator, index=False, quoting=pick(csv.QUOTE_MINIMAL, csv.QUOTE_ALL)
         )
     else:  # as print would write it, with no quoting; a line break would make another table
-        cells = [frame.columns, *frame.astype(object).fillna("").itertuples(index=False)]
+        cells = [frame.columns, *np.where(frame.isna(), "", frame)]
         lines = (
             separator.join(str(x).replace("\n", " ").replace(separator, " ") for x in row)
             for row in cells

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxreject.workflow._formats import binary
-from jaxreject.workflow._formats.table import is_text
+from jaxreject.workflow._formats.table import is_text, replaced
 
 _DEEPEST = 4
 _LISTS = list | tuple | np.ndarray
@@ -85,7 +85,7 @@ def with_lists(column: Any) -> Any:
         return column
     # NumPy writes spaces and no commas.
     inner = pc.utf8_trim(pc.replace_substring(column, ",", " "), "[] \n")
-    return plain(pc.utf8_split_whitespace(pc.if_else(pc.equal(inner, ""), None, inner)))
+    return plain(pc.utf8_split_whitespace(replaced(inner, pc.equal(inner, ""), None)))
 
 
 def with_word_lists(column: Any) -> Any:

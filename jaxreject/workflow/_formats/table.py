@@ -87,6 +87,11 @@ def texts(column: Any) -> np.ndarray:
     return np.array(["" if x is None else str(x) for x in column.to_pylist()], object)
 
 
+def replaced(column: Any, where: Any, cell: str | None) -> Any:
+    """Given a scalar, `if_else` corrupts a sliced text column before pyarrow 24."""
+    return pc.if_else(where, pa.repeat(pa.scalar(cell, column.type), len(column)), column)
+
+
 def parse(column: Any, decimal: str) -> tuple[np.ndarray, np.ndarray]:
     """A column as float64 with NaN where missing, and a mask of the cells that are no numbers."""
     if not is_text(column):
@@ -98,7 +103,7 @@ def parse(column: Any, decimal: str) -> tuple[np.ndarray, np.ndarray]:
         try:
             lengths = pc.binary_length(column)
             if pc.min(lengths).as_py() == 0:
-                column = pc.if_else(pc.equal(lengths, 0), None, column)
+                column = replaced(column, pc.equal(lengths, 0), None)
             return _floats(column), np.zeros(len(column), bool)
         except pa.ArrowInvalid:
             pass
@@ -116,7 +121,7 @@ def parse(column: Any, decimal: str) -> tuple[np.ndarray, np.ndarray]:
     foreign = pc.match_substring(text, group)
     text = pc.replace_substring(text, decimal, ".")
     good = pc.and_not(pc.match_substring_regex(text, f"^({_PLAIN})$"), foreign)
-    values = _floats(pc.if_else(good, text, "nan"))
+    values = _floats(replaced(text, pc.invert(good), "nan"))
     return np.where(percent, values / 100, values), ~(np.asarray(good) | missing)
 
 
@@ -157,7 +162,7 @@ def classes_of(table: Table, index: int) -> np.ndarray:
     if numeric and not coded and not (values % 1 > 0).any():
         return values
     if numeric:
-        column = pc.if_else(np.isnan(values), "", column)
+        column = replaced(column, np.isnan(values), "")
     return texts(_with_points(column, table.decimal))
 
 
