@@ -5,6 +5,7 @@ Data flows one way: logits -> loss table -> score -> threshold -> decision -> me
 
 from jaxreject import (
     calibration,
+    cascades,
     deferral,
     divergences,
     ideal,
@@ -23,6 +24,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "calibration",
+    "cascades",
     "deferral",
     "divergences",
     "ideal",

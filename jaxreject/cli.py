@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 from jaxreject import __version__, verify, workflow
 from jaxreject._policy.batch import LOSSES
+from jaxreject.workflow._commands import demo
 from jaxreject.workflow._formats.writing import is_standard_output
 from jaxreject.workflow._inputs.options import CHOICES, KINDS
 from jaxreject.workflow._judging.tuning import score_names
@@ -21,14 +22,22 @@ _MODEL = (
     "the model's outputs, as FILE, FILE:KEY or FILE:A,B; or its log, as FILE:ROLE=COLUMN,... with "
     "the roles confidence or score, and prediction, correct or loss"
 )
+_LABELS = "the true classes, as FILE, FILE:KEY or FILE:COLUMN"
+_OUT = "the file to write, or - for standard output"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit code."""
     try:
         arguments = vars(_parser().parse_args(argv))
+        as_json = arguments.pop("json")
         with _unwinding_on_sigterm():
-            return int(arguments.pop("run")(arguments.pop("json"), **arguments))
+            return int(arguments.pop("run")(as_json, **arguments))
+    except workflow.UnreachableTarget as error:
+        _tell(f"jaxreject: {error}")
+        if as_json:
+            _print_json({"feasible": False, **error.figures})
+        return 1
     except BrokenPipeError:  # the reader, such as head, has all that it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
@@ -60,6 +69,10 @@ def _warn(warnings: Sequence[str]) -> None:
     _tell(*(f"warning: {warning}" for warning in warnings))
 
 
+def _print_json(figures: dict[str, Any]) -> None:
+    print(json.dumps(figures, indent=2, allow_nan=False))
+
+
 def _show(
     result: Any, as_json: bool, printer: Callable[[Any], None], out: str | None = None
 ) -> None:
@@ -67,7 +80,8 @@ def _show(
     _warn(getattr(result, "warnings", ()))
     with contextlib.redirect_stdout(sys.stderr if is_standard_output(out) else sys.stdout):
         if as_json:
-            print(json.dumps(result.to_dict(), indent=2, allow_nan=False))
+            figures = result.fitted if isinstance(result, workflow.Router) else result.to_dict()
+            _print_json(figures)
         else:
             printer(result)
 
@@ -78,11 +92,16 @@ def _wrote(out: str | None, what: str) -> None:
 
 
 def _demo(as_json: bool, out: str | None) -> int:
-    result = workflow.demo(out)
-    if not as_json:
+    comparison, router = demo.both(out)
+    _warn([*comparison.warnings, *router.fitted["warnings"]])
+    if as_json:
+        _print_json(comparison.to_dict() | {"cascade": router.fitted})
+    else:
         print("Digits: the model sees the top half of each image, the reference all of it.")
-    _show(result, as_json, workflow.print_comparison)
-    _wrote(out, "risk_coverage.png, comparison.json and the models' outputs")
+        workflow.print_comparison(comparison)
+        print("\nA cascade of those two and one between, priced in multiplications an image.")
+        workflow.print_cascade(router)
+    _wrote(out, "risk_coverage.png, frontier.png, their figures and the models' outputs")
     return 0
 
 
@@ -102,13 +121,7 @@ def _verify(as_json: bool, out: str | None) -> int:
 
 
 def _fit(as_json: bool, **arguments: Any) -> int:
-    try:
-        rejector = workflow.fit(**arguments)
-    except workflow.UnreachableTarget as error:
-        _tell(f"jaxreject: {error}")
-        if as_json:
-            print(json.dumps({"feasible": False, **error.figures}, indent=2))
-        return 1
+    rejector = workflow.fit(**arguments)
     _warn(rejector.fitted["warnings"])
     _show(rejector, as_json, terminal.print_rejector, arguments["out"])
     _wrote(arguments["out"], "the rejector")
@@ -118,6 +131,21 @@ def _fit(as_json: bool, **arguments: Any) -> int:
 def _apply(as_json: bool, **arguments: Any) -> int:
     _show(workflow.apply(**arguments), as_json, terminal.print_decisions, arguments["out"])
     _wrote(arguments["out"], "the decisions")
+    return 0
+
+
+def _cascade(as_json: bool, **arguments: Any) -> int:
+    router = workflow.cascade(**arguments)
+    _warn(router.fitted["warnings"])
+    _show(router, as_json, workflow.print_cascade, arguments["out"])
+    _wrote(arguments["out"], "the router")
+    _wrote(arguments["report"], "frontier.png and figures.json")
+    return 0
+
+
+def _route(as_json: bool, **arguments: Any) -> int:
+    _show(workflow.route(**arguments), as_json, terminal.print_routes, arguments["out"])
+    _wrote(arguments["out"], "the routes")
     return 0
 
 
@@ -149,8 +177,8 @@ def _parser() -> argparse.ArgumentParser:
         sub.set_defaults(run=run)
         return sub
 
-    demo = command("demo", _demo, "train two small models on digits and compare scores")
-    demo.add_argument("--out", metavar="DIR", help="folder for the plot, figures and outputs")
+    digits = command("demo", _demo, "train small models on digits; compare scores, fit a cascade")
+    digits.add_argument("--out", metavar="DIR", help="folder for the plots, figures and outputs")
 
     compare = command("compare", _compare, "find which score ranks a model's errors best")
     _add_inputs(compare)
@@ -192,13 +220,64 @@ def _parser() -> argparse.ArgumentParser:
     apply = command("apply", _apply, "decide on new rows with a saved rejector")
     apply.add_argument("rejector", metavar="REJECTOR", help="a file from jaxreject fit")
     _add_inputs(apply)
-    apply.add_argument(
-        "--out",
-        metavar="DECISIONS.csv",
-        required=True,
-        help="the file to write, or - for standard output",
-    )
+    apply.add_argument("--out", metavar="DECISIONS.csv", required=True, help=_OUT)
+    _add_cascade(command("cascade", _cascade, "choose how to route rows among priced models"))
+    _add_route(command("route", _route, "route new rows with a saved cascade"))
     return parser
+
+
+def _add_cascade(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add(
+        "--stage",
+        action="append",
+        nargs=3,
+        required=True,
+        metavar=("NAME", "PRICE", "SOURCE"),
+        help="once for each model: its name, the price of a call, and its outputs, log or answers",
+    )
+    add("--labels", action=_Once, metavar="FILE", help=_LABELS)
+    add("--abstain", metavar="PRICE", help="the price of giving no answer, which is no error")
+    target = command.add_mutually_exclusive_group().add_argument
+    target("--budget", type=float, metavar="B", help="the mean price that a row may cost")
+    target(
+        "--within", type=float, metavar="GAP", help="certify this loss over the baseline's (0.01)"
+    )
+    target("--risk", type=float, metavar="R", help="certify this mean loss")
+    add(
+        "--baseline",
+        metavar="NAME",
+        help="the stage to match (the best; without labels, the dearest)",
+    )
+    add("--delta", type=float, metavar="D", help="chance that the certificate fails (0.05)")
+    add("--out", metavar="CASCADE.json", help="the router's file")
+    add("--report", metavar="DIR", help="folder for the plot and figures")
+    add("--seed", type=int, default=0, help="for splitting rows (0)")
+    _add_numbering(command)
+    _add_stage_reading(command)
+
+
+def _add_route(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("router", metavar="CASCADE.json", help="a file from jaxreject cascade")
+    add(
+        "--stage",
+        action="append",
+        nargs=2,
+        default=[],
+        metavar=("NAME", "SOURCE"),
+        help="once for each model that has been run, on all rows or on the ids sent to it",
+    )
+    add("--out", metavar="ROUTES.csv", required=True, help=_OUT)
+    _add_stage_reading(command)
+
+
+def _add_stage_reading(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--features", action=_Once, metavar="FILE", help="numbers a row, known before any call")
+    add("--kind", choices=KINDS, metavar="KIND", help=f"what outputs hold: {', '.join(KINDS)}")
+    add("--classes", metavar="A,B,...", help="names for the classes, in order")
+    _add_table_reading(command)
 
 
 def _add_inputs(command: argparse.ArgumentParser) -> None:
@@ -215,6 +294,11 @@ def _add_inputs(command: argparse.ArgumentParser) -> None:
     add("--reference-kind", choices=KINDS, metavar="KIND", help="what the reference holds")
     add("--classes", metavar="A,B,...", help="names for the model's columns")
     add("--reference-classes", metavar="A,B,...", help="names for the reference's columns")
+    _add_table_reading(command)
+
+
+def _add_table_reading(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
     add("--header", action=argparse.BooleanOptionalAction, help="settle a doubtful first row")
     add("--decimal", choices=CHOICES["decimal"], help="settle a doubtful decimal mark")
     add("--id-column", metavar="NAME", help="the column that names the rows (id)")
@@ -223,14 +307,14 @@ def _add_inputs(command: argparse.ArgumentParser) -> None:
 
 def _add_labels(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add(
-        "--labels",
-        action=_Once,
-        metavar="FILE",
-        help="the true classes, as FILE, FILE:KEY or FILE:COLUMN",
-    )
+    add("--labels", action=_Once, metavar="FILE", help=_LABELS)
     add("--loss", choices=list(LOSSES), default="zero_one", help="what a row costs (zero_one)")
-    add("--label-base", type=int, choices=(0, 1), help="the number of the first class (0)")
-    add("--ignore-label", type=int, metavar="N", help="leave out rows with this label")
+    _add_numbering(command)
     add("--lam", type=float, default=2.0, help="the Bhattacharyya skew is 1 - 1/LAM (2)")
     add("--seed", type=int, default=0, help="for resampling and splitting rows (0)")
+
+
+def _add_numbering(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--label-base", type=int, choices=(0, 1), help="the number of the first class (0)")
+    add("--ignore-label", type=int, metavar="N", help="leave out rows with this label")

@@ -120,7 +120,8 @@ def test_learned_reference_needs_no_labels():
 
 @pytest.mark.parametrize("path", sorted(FIXTURES.glob("*.json")), ids=lambda x: x.stem)
 def test_a_saved_file_opens_whole_and_is_saved_as_it_was(path):
-    assert workflow.Rejector.load(path).to_dict() == json.loads(path.read_text())
+    saved = workflow.Router if path.name.startswith("cascade") else workflow.Rejector
+    assert saved.load(path).to_dict() == json.loads(path.read_text())
 
 
 def test_a_version_2_file_means_what_the_manual_says():
@@ -145,7 +146,7 @@ def test_a_version_2_learned_log_means_what_the_manual_says():
 @pytest.mark.parametrize(
     "change",
     [
-        {"type": "cascade"},
+        {"type": "other"},
         {"costs": [[0, 1], [1, 0]]},
         {"score": "entropy"},
         {"features": 2},

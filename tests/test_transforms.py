@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose
 import jaxreject as jr
 from jaxreject import (
     calibration,
+    cascades,
     deferral,
     divergences,
     ideal,
@@ -65,6 +66,7 @@ CALLS = {
     calibration.fit_temperature: lambda f, p, q, t: f(p, jnp.exp(p + q / 4)),
     calibration.apply_temperature: lambda f, p, q, t: f(p, t),
     calibration.calibration_error: lambda f, p, q, t: f(p, jnp.arange(p.shape[0]) % 3),
+    cascades.soft_route: lambda f, p, q, t: f(p, q[0, :2], t),
     deferral.features: lambda f, p, q, t: f(p),
     ratio.from_probability: lambda f, p, q, t: f(abs(p) / 8, t),
     ratio.to_probability: lambda f, p, q, t: f(abs(p), t),
@@ -97,6 +99,10 @@ CALLS = {
 }
 # These build or train objects, run on the host or have a surrogate gradient.
 NOT_ARRAY_FUNCTIONS = {
+    cascades.certify,
+    cascades.fit,
+    cascades.for_budget,
+    cascades.frontier,
     deferral.fit_to_expert,
     deferral.fit_to_reference,
     ratio.fit,
@@ -127,6 +133,7 @@ def floats(result):
 def test_no_public_function_is_left_out():
     modules = (
         calibration,
+        cascades,
         deferral,
         ratio,
         divergences,

@@ -1,28 +1,36 @@
-"""Saved model outputs in; comparisons, rejectors and decisions out."""
+"""Saved model outputs in; comparisons, rejectors, cascades and decisions out."""
 
 from jaxreject.workflow._commands.apply import apply
+from jaxreject.workflow._commands.cascade import cascade
 from jaxreject.workflow._commands.compare import compare
 from jaxreject.workflow._commands.demo import demo
 from jaxreject.workflow._commands.fit import fit
+from jaxreject.workflow._commands.route import route
 from jaxreject.workflow._commands.verify import draw_theorems
 from jaxreject.workflow._inputs.options import ReadOptions
 from jaxreject.workflow._judging.targets import UnreachableTarget
-from jaxreject.workflow._present.terminal import print_checks, print_comparison
+from jaxreject.workflow._present.terminal import print_cascade, print_checks, print_comparison
 from jaxreject.workflow._rejector import Rejector
-from jaxreject.workflow._results import Comparison, Decisions, ScoreFigures
+from jaxreject.workflow._results import Comparison, Decisions, Routes, ScoreFigures
+from jaxreject.workflow._router import Router
 
 __all__ = [
     "Comparison",
     "Decisions",
     "ReadOptions",
     "Rejector",
+    "Router",
+    "Routes",
     "ScoreFigures",
     "UnreachableTarget",
     "apply",
+    "cascade",
     "compare",
     "demo",
     "draw_theorems",
     "fit",
+    "print_cascade",
     "print_checks",
     "print_comparison",
+    "route",
 ]

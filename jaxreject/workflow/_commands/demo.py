@@ -8,35 +8,49 @@ import jax
 import numpy as np
 import optax
 
+from jaxreject.workflow._commands.cascade import cascade
 from jaxreject.workflow._commands.compare import compare
 from jaxreject.workflow._formats.writing import atomic, check_folder
 from jaxreject.workflow._results import Comparison
+from jaxreject.workflow._router import Router
 
 _TRAINING_ROWS = 800
+# Each model's name, file, pixels seen and hidden units.
+_MODELS = (
+    ("small", "model", 32, 16),
+    ("medium", "medium", 48, 32),
+    ("large", "reference", 64, 128),
+)
 
 
 def demo(out: str | os.PathLike[str] | None = None) -> Comparison:
     """Compare scores for a small model that sees the top half of each digit, on held-out rows.
 
-    Its reference is a wider model that sees the whole image. `out` receives what `compare` writes,
-    and model.npy, reference.npy and labels.npy to try the other commands on.
+    Its reference is a wider model that sees the whole image. `out` receives what `compare` writes;
+    model.npy, medium.npy, reference.npy and labels.npy to try the other commands on; and a cascade
+    of those three models, as cascade.json and frontier.png.
     """
+    return both(out)[0]
+
+
+def both(out: str | os.PathLike[str] | None) -> tuple[Comparison, Router]:
     from sklearn.datasets import load_digits
 
     check_folder(out)
     images, labels = load_digits(return_X_y=True)
     order = np.random.default_rng(0).permutation(len(labels))
     images, labels = (images[order] / 16).astype(np.float32), labels[order]
-    arrays = {
-        "model": _held_out_logits(images[:, :32], labels, hidden=16),
-        "labels": labels[_TRAINING_ROWS:],
-        "reference": _held_out_logits(images, labels, hidden=128),
-    }
+    arrays, stages = {"labels": labels[_TRAINING_ROWS:]}, []
+    for name, file, pixels, hidden in _MODELS:
+        arrays[file] = _held_out_logits(images[:, :pixels], labels, hidden)
+        stages.append((name, (pixels + 10) * hidden, arrays[file]))  # multiplications an image
     if out is not None:
         for name, array in arrays.items():
-            with atomic(Path(out) / f"{name}.npy") as file:
-                np.save(file, array)
-    return compare(arrays["model"], arrays["labels"], arrays["reference"], out=out)
+            with atomic(Path(out) / f"{name}.npy") as stream:
+                np.save(stream, array)
+    saved = None if out is None else Path(out) / "cascade.json"
+    router = cascade(stages, arrays["labels"], within=0.02, out=saved, report=out)
+    return compare(arrays["model"], arrays["labels"], arrays["reference"], out=out), router
 
 
 def _held_out_logits(x: np.ndarray, labels: np.ndarray, hidden: int) -> np.ndarray:

@@ -24,7 +24,22 @@ def agree(readings: Sequence[Iterator[Source]]) -> list[Source]:
     return chosen
 
 
-def shared(sources: dict[str, Source]) -> dict[str, Source]:
+def in_one_order(sources: dict[str, Source], how: str | None) -> dict[str, Source]:
+    """Every input in the order of the "model"."""
+    sources = _shared(sources) if how == "shared" else sources
+    model = sources["model"]
+    others = {name: rows(x, model, how) for name, x in sources.items() if name != "model"}
+    marked = [x for x in others.values() if x.ids is not None or x.index is not None]
+    for other in marked[1:]:
+        if rows(other, marked[0], how) is not other:
+            raise ValueError(
+                f"{marked[0].name} and {other.name} list their ids in different orders, and "
+                f"{model.name} has none to match them to; add its ids, or give --align position"
+            )
+    return {"model": model, **others}
+
+
+def _shared(sources: dict[str, Source]) -> dict[str, Source]:
     """Only the rows whose ids every input has. One without ids follows the model's rows."""
     model = sources["model"]
     ids = {name: x.index if x.ids is None else x.ids for name, x in sources.items()}
@@ -51,27 +66,58 @@ def shared(sources: dict[str, Source]) -> dict[str, Source]:
 
 def rows(source: Source, like: Source, how: str | None) -> Source:
     """`source` in the row order of `like`, by their ids if both have them."""
-    if how == "position":
+    order = _order(source, like, how)
+    if order is None:
         return source
-    own, other = source.ids, like.ids
-    if own is None or other is None:
-        own, other = (x.index if x.ids is None else x.ids for x in (source, like))
-        if own is None or other is None or np.array_equal(own, other):
-            return source
-        if how is None and set(own) != set(other):
-            return source
-        if how is None:
-            raise ValueError(
-                f"{source.name} and {like.name} name the same rows in different orders; "
-                "give --align id to match them, or --align position to leave them"
-            )
-    if np.array_equal(own, other):
-        return source
+    ids = like.index if like.ids is None else like.ids
+    return dataclasses.replace(source.at(order), ids=ids).noting("rows matched by id")
+
+
+def _order(source: Source, like: Source, how: str | None) -> np.ndarray | None:
+    """None if the rows stay as they are."""
+    own, other = (x.index if x.ids is None else x.ids for x in (source, like))
+    if how == "position" or own is None or other is None or np.array_equal(own, other):
+        return None
+    if how is None and (source.ids is None or like.ids is None):
+        if set(own) != set(other):
+            return None
+        raise ValueError(
+            f"{source.name} and {like.name} name the same rows in different orders; "
+            "give --align id to match them, or --align position to leave them"
+        )
     _check_ids(like, other, source, set(own))
     _check_ids(source, own, like, set(other))
-    position = {x: i for i, x in enumerate(own)}
-    matched = source.at(np.array([position[x] for x in other]))
-    return dataclasses.replace(matched, ids=other).noting("rows matched by id")
+    return _positions(other, own)
+
+
+def _positions(wanted: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    position = {x: i for i, x in enumerate(ids)}
+    return np.array([position[x] for x in wanted])
+
+
+def names_of_rows(source: Source, how: str | None) -> np.ndarray:
+    """Its ids; or its index, if rows are to be matched by that; or else its rows' numbers."""
+    own = source.index if source.ids is None and how == "id" else source.ids
+    return np.arange(source.rows).astype(str).astype(object) if own is None else own
+
+
+def among(source: Source, whole: Source, how: str | None) -> np.ndarray:
+    """Where each row stands in `whole`, of which the source may hold only some, in any order."""
+    own = source.index if source.ids is None and how == "id" else source.ids
+    every = names_of_rows(whole, how)
+    if source.rows == whole.rows:
+        by_number = whole.ids is None and own is not None and set(own) == set(every)
+        if how == "position" or not by_number:
+            order = _order(source, whole, how)
+            return np.arange(whole.rows) if order is None else np.argsort(order)
+    if own is None or how == "position":
+        raise ValueError(
+            f"{source.name} has {source.rows} of the {whole.rows} rows of {whole.name}, and no ids "
+            "to say which; add the column id from the routes, or give --id-column or --align id"
+        )
+    _check_ids(source, own, whole, set(every))
+    _check_ids(whole, every, source, set(every))
+    return _positions(own, every)
 
 
 def _check_ids(holder: Source, ids: np.ndarray, partner: Source, known: set[str]) -> None:

@@ -21,6 +21,8 @@ class Numbered(NamedTuple):
     numbers: dict[str, np.ndarray]
     unsure_base: bool = False  # nothing says that the labels count from 0
     warnings: tuple[str, ...] = ()
+    words: dict[str, int] | None = None  # each answer's number, where no classes are known
+    bases: dict[str, int | None] | None = None  # what each log's predictions were counted from
 
 
 def number(sources: dict[str, Source], classes: Source | None, options: ReadOptions) -> Numbered:
@@ -29,7 +31,7 @@ def number(sources: dict[str, Source], classes: Source | None, options: ReadOpti
     if classes is None:
         return _by_spelling(given, sources["model"], options)
     ignore, base = options.get("ignore_label"), options.get("label_base")
-    found, sure = {}, True
+    found, bases, sure = {}, {}, True
     if "labels" in given:
         found["labels"], sure = labels.class_indices(given.pop("labels"), classes, ignore, base)
     ignored = found.get("labels", np.zeros(classes.rows)) == IGNORED
@@ -40,9 +42,27 @@ def number(sources: dict[str, Source], classes: Source | None, options: ReadOpti
         found[name] = np.full(values.size, -1, np.int32)
         if not blank.all():
             column = Source.of(filled, lines=log.lines)
-            own_base = None if "0" in _spellings(values[~blank])[0] else base
-            found[name][~blank] = labels.class_indices(column, classes, None, own_base)[0][~blank]
-    return Numbered(found, not sure)
+            bases[name] = None if "0" in _spellings(values[~blank])[0] else base
+            indices = labels.class_indices(column, classes, None, bases[name])[0]
+            found[name][~blank] = indices[~blank]
+    return Numbered(found, not sure, bases=bases)
+
+
+def renumber(log: Source, base: int | None, words: dict[str, int]) -> np.ndarray:
+    """A new log's answers by the numbers in `words`, which gains a number for each other answer."""
+    spelled, inverse = _spellings(_predictions(log))
+    spelled = _from_zero(spelled) if base == 1 else spelled
+    numbers = [words.setdefault(x, -2 - len(words)) if x else -1 for x in spelled]
+    return np.array(numbers)[inverse]
+
+
+def as_text(log: Source, base: int | None) -> np.ndarray:
+    """Words as they were written, and numbers counted as the other stages' are."""
+    values = _predictions(log)
+    if values.dtype == object and base != 1:
+        return values
+    spelled, inverse = _spellings(values)
+    return np.array(_from_zero(spelled) if base == 1 else spelled, object)[inverse]
 
 
 def kept(sources: dict[str, Source], numbered: Numbered, options: ReadOptions) -> np.ndarray:
@@ -89,7 +109,9 @@ def _by_spelling(given: dict[str, Source], model: Source, options: ReadOptions) 
         for name, (_, inverse) in spelled.items()
     }
     unsure = counted and options.get("label_base") is None
-    return Numbered(numbers, unsure, _about_padding(given, words))
+    shifts = _shifted({name: x for name, (x, _) in spelled.items()}, options)
+    bases: dict[str, int | None] = dict.fromkeys(shifts, 1)
+    return Numbered(numbers, unsure, _about_padding(given, words), position, bases)
 
 
 def _spellings(values: np.ndarray) -> tuple[list[str], np.ndarray]:
@@ -126,12 +148,19 @@ def _comparable(
     words = {name: ["" if x == ignore else x for x in side] for name, side in words.items()}
     if not any(words.get("labels", "?")):
         raise ValueError(f"every label in {given['labels'].name} is the ignored label")
-    if options.get("label_base") != 1 or not any("0" in side for side in words.values()):
-        return words
-    return {
-        name: side if "0" in side else [str(int(x) - 1) if x.isdecimal() else x for x in side]
-        for name, side in words.items()
-    }
+    return words | {name: _from_zero(words[name]) for name in _shifted(words, options)}
+
+
+def _shifted(words: dict[str, list[str]], options: ReadOptions) -> list[str]:
+    """The sides that count from 1 while another counts from 0."""
+    zero = options.get("ignore_label") != 0 and any("0" in side for side in words.values())
+    if options.get("label_base") != 1 or not zero:
+        return []
+    return [name for name, side in words.items() if "0" not in side]
+
+
+def _from_zero(side: list[str]) -> list[str]:
+    return [str(int(x) - 1) if x.isdecimal() else x for x in side]
 
 
 def _about_padding(given: dict[str, Source], words: dict[str, list[str]]) -> tuple[str, ...]:

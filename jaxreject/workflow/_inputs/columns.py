@@ -77,7 +77,7 @@ def answers(sheet: Sheet, key: str | None, taken: Sequence[int]) -> Source | Non
         chosen = [i for i in chosen if is_likely(sheet.titles[i])] or chosen
     if len(chosen) > 1:
         raise ValueError(
-            f"{table.name}: pick the reference's answers as FILE:COLUMN from {sheet.listed(chosen)}"
+            f"{table.name}: pick the answers as FILE:COLUMN from {sheet.listed(chosen)}"
         )
     unused = [] if key else [i for i in sheet.data if i != chosen[0]]
     return sheet.describe(_column(sheet, classes_of(table, chosen[0]), chosen[0]), key, unused)

@@ -1,7 +1,7 @@
 """From a command's arguments to a dataset."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,8 +31,10 @@ def load(given: Mapping[str, Any], options: ReadOptions, expected: Expected = _N
     check(options)
     present = {name: x for name, x in given.items() if x is not None or name == "model"}
     sources = read_all(present, options, expected)
-    sources = _in_one_order(_with_classes(sources, options, expected), options)
+    sources = align.in_one_order(_with_classes(sources, options, expected), options.get("align"))
     model = sources["model"]
+    if "reference" in sources:
+        pairing.check_pair(model, sources["reference"])
     warnings = [x for source in sources.values() for x in source.warnings]
     if expected.kind is None:
         warnings += pairing.about_lone_column(model, sources.get("labels"), options)
@@ -46,7 +48,7 @@ def load(given: Mapping[str, Any], options: ReadOptions, expected: Expected = _N
     data = Dataset(
         model=models["model"],
         reference=models.get("reference"),
-        features=_features(sources["features"], model, expected) if "features" in sources else None,
+        features=features(sources["features"], model, expected) if "features" in sources else None,
         kept=np.flatnonzero(keep),
         labels=None if truth is None else truth[keep],
         unsure_base=sources["labels"].name if truth is not None and numbered.unsure_base else None,
@@ -95,35 +97,20 @@ def _model_with_classes(sources: Sources, options: ReadOptions, expected: Expect
     model = classes.arranged(model, titles, options.get("label_base"), owner)
     if owner or titles or not listings.is_partial(model):
         return model
-    return listings.widened(model, _unlisted(sources))
+    return listings.widened(
+        model, unlisted(model, sources.get("labels"), [sources.get("reference")])
+    )
 
 
-def _unlisted(sources: Sources) -> list[str]:
-    """Names that a model's top few may never reach: the labels', and the reference's."""
-    given, reference = sources.get("labels"), sources.get("reference")
-    found = list(reference.titles or ()) if reference and reference.width > 1 else []
+def unlisted(model: Source, given: Source | None, others: Sequence[Source | None]) -> list[str]:
+    """Names that a model's top few may never reach: the `given` labels', and other models'."""
+    wide = [x for x in others if x and x.width > 1]
+    found = list(dict.fromkeys(title for x in wide for title in x.titles or ()))
     if given and not given.is_real:
         words = sorted({str(x).strip() for x in given.whole().ravel().tolist()})
-        if (listings.find(words, sources["model"].titles or ()) >= 0).any():
+        if (listings.find(words, model.titles or ()) >= 0).any():
             found += [x for x in words if x not in found]
     return found
-
-
-def _in_one_order(sources: Sources, options: ReadOptions) -> Sources:
-    how = options.get("align")
-    sources = align.shared(sources) if how == "shared" else sources
-    model = sources["model"]
-    others = {name: align.rows(x, model, how) for name, x in sources.items() if name != "model"}
-    marked = [x for x in others.values() if x.ids is not None or x.index is not None]
-    for other in marked[1:]:
-        if align.rows(other, marked[0], how) is not other:
-            raise ValueError(
-                f"{marked[0].name} and {other.name} list their ids in different orders, and "
-                f"{model.name} has none to match them to; add its ids, or give --align position"
-            )
-    if "reference" in others:
-        pairing.check_pair(model, others["reference"])
-    return {"model": model, **others}
 
 
 def _known_classes(sources: Sources, options: ReadOptions) -> Source | None:
@@ -151,6 +138,7 @@ def _models(
         if source.log and given:
             raise ValueError(f"{source.name} is a log, which has no kind; leave out {flag}")
         if source.log:
+            source = source.noting("price not used") if "price" in source.log.values else source
             found[name] = _logged_model(source, numbers.get(name), np.flatnonzero(keep))
             continue
         if not source.is_real:
@@ -172,7 +160,7 @@ def _logged_model(source: Source, prediction: np.ndarray | None, kept: np.ndarra
     return Model(source, outputs.LOG, None if prediction is None else prediction[kept], error, loss)
 
 
-def _features(source: Source, model: Source, expected: Expected) -> Source:
+def features(source: Source, model: Source, expected: Expected) -> Source:
     if source.width > 1 and source.shape == model.leading:
         source = logs.from_column(source, "score")
     if source.rows != model.rows or not source.is_real:

@@ -17,8 +17,8 @@ _FLAGS = {"true": 1.0, "yes": 1.0, "1": 1.0, "false": 0.0, "no": 0.0, "0": 0.0}
 
 
 def source(name: str, arrays: Mapping[str, np.ndarray], titles: Mapping[str, str | None]) -> Source:
-    """`arrays` by role, all of one shape. A price has no use in a single model's commands."""
-    arrays = {role: _squeezed(x) for role, x in arrays.items() if role != "price"}
+    """`arrays` by role, all of one shape."""
+    arrays = {role: _squeezed(x) for role, x in arrays.items()}
     if len({x.shape for x in arrays.values()}) > 1:
         found = " and ".join(f"{role} has shape {x.shape}" for role, x in arrays.items())
         raise ValueError(f"{name}: {found}; give each role one value a row")
@@ -27,9 +27,9 @@ def source(name: str, arrays: Mapping[str, np.ndarray], titles: Mapping[str, str
     found_in = [
         role if titles[role] in (None, role) else f"{role}={titles[role]}" for role in arrays
     ]
-    notes = [", ".join(found_in), *(["price not used"] if "price" in titles else [])]
+    notes = (", ".join(found_in),)
     log = Log(values, {role: titles[role] for role in arrays})
-    return Source.of(first, log=log, notes=tuple(notes), warnings=_about_answers(name, values))
+    return Source.of(first, log=log, notes=notes, warnings=_about_answers(name, values))
 
 
 def from_mapping(given: Mapping[str, Any], name: str) -> Source:
@@ -57,6 +57,16 @@ def from_column(column: Source, role: str) -> Source:
     return dataclasses.replace(
         column, shape=found.shape, take=found.take, titles=None, log=found.log
     ).noting(role)
+
+
+def price(log: Source) -> np.ndarray | None:
+    """Each row's multiple of a stage's price, if the log has one."""
+    values = log.log.values.get("price") if log.log else None
+    if values is not None and not (fits := np.isfinite(values) & (values >= 0)).all():
+        row = int(fits.argmin())
+        found = "missing" if np.isnan(values[row]) else f"{values[row]:g}"
+        raise ValueError(f"{log.place(row)}: price is {found}, but must be 0 or more, and finite")
+    return values
 
 
 def outcome(log: Source, role: str, kept: np.ndarray) -> np.ndarray | None:

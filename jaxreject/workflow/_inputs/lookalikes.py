@@ -44,7 +44,8 @@ def check_lone(
     """A top-1 log's confidence must not be read as the probability of class 1."""
     title, values = source.title, source.whole().ravel()
     known = names.classes(known or ())
-    if any(names.names_class(title, x) for x in known):
+    whole = source.is_real and not (values[np.isfinite(values)] % 1).any()
+    if (picked and whole) or any(names.names_class(title, x) for x in known):
         return source
     for index in others:
         column, beside = sheet.table.columns[index], sheet.titles[index]

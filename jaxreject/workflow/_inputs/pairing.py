@@ -115,7 +115,7 @@ def check_judged(data: Dataset) -> None:
         cure = "leave out --labels" if model.is_graded else "add the role prediction or correct"
         raise ValueError(f"{model.source.name} has no prediction to set against labels; {cure}")
     for one in models:
-        _check_log(one, data)
+        check_log(one, data, graded=data.judged_by in ("log", "labels"))
     if reference and data.judged_by is None and "two predictions" not in data.at_hand:
         raise ValueError(
             f"{model.source.name} and {reference.source.name} cannot be compared; give both a "
@@ -123,9 +123,10 @@ def check_judged(data: Dataset) -> None:
         )
 
 
-def _check_log(one: Model, data: Dataset) -> None:
+def check_log(one: Model, data: Dataset, graded: bool) -> None:
+    """If the models are `graded`, this one must be too, and in one way only."""
     judged = one.is_graded or (one.predicts and data.labels is not None)
-    if data.judged_by in ("log", "labels") and not judged:
+    if graded and not judged:
         cure = "give --labels" if one.predicts else "add the role prediction, correct or loss"
         raise ValueError(f"nothing says when {one.source.name} is right; {cure}")
     if data.labels is None or one.error is None or one.prediction is None:

@@ -14,7 +14,7 @@ from jaxreject.workflow._inputs.source import Source
 
 
 class _Request(NamedTuple):
-    """An input. Its `name` is its purpose, or "extra" and the score's name."""
+    """An input. Its `name` is its purpose, or "extra" or "stage" and a name of the user's."""
 
     name: str
     given: Any

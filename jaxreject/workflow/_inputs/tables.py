@@ -1,4 +1,4 @@
-"""A table read for one purpose: as a model, a reference, labels, features or a user's score."""
+"""A table read for one purpose: a model, reference, stage, labels, features or extra score."""
 
 from collections.abc import Sequence
 
@@ -12,6 +12,7 @@ from jaxreject.workflow._inputs.picking import Sheet
 from jaxreject.workflow._inputs.source import ENOUGH_ROWS, Source
 
 _NOT_OUTPUTS = ("embedding", "feature", "hidden", "token", "input", "meta", "choice", "option")
+_UNSCORED = ("reference", "stage")  # the purposes that need no confidence
 
 
 def read(
@@ -35,6 +36,9 @@ def read(
         return columns.score(sheet, key, "the extra score")
     if purpose == "model" and expected.kind == LOG:
         return _known_log(sheet, key, expected)
+    fitted = expected.log_columns or {}
+    if purpose == "stage" and not key and fitted.get("prediction") in sheet.titles:
+        return _log(sheet, key, _remembered(sheet, fitted), deciding=True)
     titled = roles.titled(key, sheet.titles)
     if _is_log(sheet, key, titled, purpose, expected.titles):
         if not _is_class_one(sheet, titled):
@@ -43,7 +47,7 @@ def read(
             f"{table.name}: confidence was read as the probability of class 1, as the prediction "
             "changes just where it passes 0.5; for a log, give FILE:confidence=A,prediction=B"
         )
-    answers = columns.answers(sheet, key, taken) if purpose == "reference" else None
+    answers = columns.answers(sheet, key, taken) if purpose in _UNSCORED else None
     return answers or columns.outputs(sheet, key, taken, expected.titles)
 
 
@@ -64,11 +68,7 @@ def _is_log(
 ) -> bool:
     if known and set(known) <= set(sheet.titles):
         return False
-    if (
-        purpose == "reference"
-        and "correct" in titled
-        and not _has_other_numbers(sheet, key, titled)
-    ):
+    if purpose in _UNSCORED and "correct" in titled and not _has_other_numbers(sheet, key, titled):
         return True
     vectors = [sheet.titles[i].lower() for i in sheet.data if is_vector(sheet.table.columns[i])]
     # A whole distribution says more than the log beside it.
@@ -101,9 +101,10 @@ def _known_log(sheet: Sheet, key: str | None, expected: Expected) -> Source:
     found = roles.titled(key, sheet.titles)
     if key is None:
         found |= {role: role} if role in sheet.titles else {}
-        found |= {r: x for r, x in fitted.items() if x is not None and x in sheet.titles}
+        found |= _remembered(sheet, fitted)
     if role in found:
-        return _log(sheet, key, {r: found[r] for r in (role, "prediction") if r in found}, True)
+        used = [x for x in (role, "prediction", "price") if x in found]
+        return _log(sheet, key, {x: found[x] for x in used}, deciding=True)
     lone = columns.score(sheet, key, f"the {role}")
     alike = role == "confidence" and names.is_confidence(lone.title)
     if key is None and lone.title not in ("", "0") and not alike:  # pandas titles a series 0
@@ -112,6 +113,10 @@ def _known_log(sheet: Sheet, key: str | None, expected: Expected) -> Source:
             f"on; if {lone.title!r} holds the same, give FILE:{role}={lone.title}"
         )
     return logs.from_column(lone, role)
+
+
+def _remembered(sheet: Sheet, fitted: dict[str, str | None]) -> dict[str, str]:
+    return {role: x for role, x in fitted.items() if x is not None and x in sheet.titles}
 
 
 def _log(sheet: Sheet, key: str | None, found: dict[str, str], deciding: bool) -> Source:

@@ -15,7 +15,7 @@ _GLANCE = 200_000  # rows
 def about_predictions(scored: ScoredRows, judged_by: str | None) -> list[str]:
     found, (model, reference) = [], (scored.model, scored.reference)
     baseline = next(iter(scored.scores.values()))
-    if _by_chance(model.prediction, scored.labels, baseline):
+    if by_chance(model.prediction, scored.labels, baseline):
         found.append("the model matches the labels only at chance level; are the rows in order?")
     own, other = model.accuracy, reference.accuracy
     if judged_by != "reference" and own is not None and other is not None and other <= own:
@@ -24,7 +24,7 @@ def about_predictions(scored: ScoredRows, judged_by: str | None) -> list[str]:
             "so disagreeing with it says little about errors"
         )
     differs = scored.disagreement
-    if differs is not None and _by_chance(model.prediction, reference.prediction, baseline):
+    if differs is not None and by_chance(model.prediction, reference.prediction, baseline):
         found.append(
             f"model and reference agree only at chance level ({1 - differs.mean():.1%} of rows); "
             "are their rows and classes in the same order?"
@@ -112,7 +112,7 @@ def _association(score: np.ndarray, loss: np.ndarray) -> float:
     return float(np.corrcoef(rank, loss)[0, 1] * np.sqrt(rank.size))
 
 
-def _by_chance(prediction: np.ndarray | None, truth: np.ndarray | None, score: np.ndarray) -> bool:
+def by_chance(prediction: np.ndarray | None, truth: np.ndarray | None, score: np.ndarray) -> bool:
     if prediction is None or truth is None:
         return False
     size = max(prediction.max(), truth.max()) + 2

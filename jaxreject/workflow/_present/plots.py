@@ -6,12 +6,14 @@ from pathlib import Path
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.legend import Legend
 from matplotlib.ticker import PercentFormatter
 
 from jaxreject._policy.catalogue import CATALOGUE
 from jaxreject.workflow._formats.writing import atomic
-from jaxreject.workflow._present import tables
+from jaxreject.workflow._present import cascades, tables
 from jaxreject.workflow._results import Comparison
+from jaxreject.workflow._router import Router, schema_of
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#000000", "#E69F00", "#56B4E9", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#999999")
@@ -46,6 +48,37 @@ def comparison(result: Comparison) -> Figure:
     return figure
 
 
+def frontier(router: Router) -> Figure:
+    fitted, words = router.fitted, cascades.measure(router.fitted)
+    height = "accuracy" if "accuracy" in fitted else "loss"
+    models = {
+        x.name: fitted["stages"][x.name] for x in schema_of(router).stages if x.kind != "abstain"
+    }
+    figure = Figure(figsize=(9, 5), layout="constrained")
+    axes = figure.add_subplot()
+    curve = [[x[key] for x in fitted["frontier"]] for key in ("price", height)]
+    axes.plot(*curve, ".-", color=COLOURS[0], linewidth=1.2)
+    axes.plot(fitted["price"], fitted[height], "*", color=COLOURS[4], markersize=17, zorder=3)
+    others = [x for x in COLOURS[1:] if x != COLOURS[4]]
+    for i, x in enumerate(models.values()):
+        marker = _MARKERS[1 + i % (len(_MARKERS) - 1)]
+        axes.plot(x["price"], x[height], marker, color=others[i % len(others)], markersize=8)
+    better = "higher" if height == "accuracy" else "lower"
+    axes.set(xlabel="Mean price a row", ylabel=f"{words.capitalize()} ({better} is better)")
+    if height == "accuracy":
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.grid(alpha=0.3)
+    names = ["Cascades, on held-out rows", "The chosen router", *(f"{x:.40} alone" for x in models)]
+    _name(figure.legend(axes.lines, ["name"] * len(names), loc="outside right upper"), names)
+    return figure
+
+
+def _name(legend: Legend, names: list[str]) -> None:
+    """Afterwards, since Matplotlib hides a name that starts with _ and parses one with $."""
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set(text=tables.printable(name), parse_math=False)
+
+
 def _add_legend(figure: Figure, result: Comparison, columns: int) -> None:
     lines = figure.axes[0].lines
     meanings = {"--": "Dashed: needs the reference on every row.", ":": "Dotted: learned."}
@@ -53,9 +86,7 @@ def _add_legend(figure: Figure, result: Comparison, columns: int) -> None:
     legend = figure.legend(
         lines, ["name"] * len(lines), loc="outside lower center", ncols=columns, title=note or None
     )
-    # Set afterwards, since Matplotlib hides a name that starts with _ and parses one with $.
-    for text, name in zip(legend.get_texts(), _in_order(result), strict=True):
-        text.set(text=f"{name} (AURC {result.scores[name].aurc:.4f})", parse_math=False)
+    _name(legend, [f"{x} (AURC {result.scores[x].aurc:.4f})" for x in _in_order(result)])
 
 
 def _in_order(result: Comparison) -> list[str]:

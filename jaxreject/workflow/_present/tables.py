@@ -20,6 +20,11 @@ class Table(NamedTuple):
     left: int = 1
 
 
+def printable(text: str) -> str:
+    """With escapes for control characters."""
+    return "".join(x if x.isprintable() else ascii(x)[1:-1] for x in text)
+
+
 def loss_words(loss: str, judged_by: str | None) -> str:
     if judged_by == "reference":
         return f"{_LOSSES[loss]} against the reference" if loss in _LOSSES else "disagreement"
@@ -31,7 +36,7 @@ def inputs(read: dict[str, dict[str, str]]) -> list[str]:
     for role, x in read.items():
         name = "" if x["name"] == role else f"{x['name']}, "
         notes = f" ({x['notes']})" if x["notes"] else ""
-        lines.append(f"{role.capitalize()}: {name}read as {x['kind']}{notes}")
+        lines.append(f"{role[0].upper()}{role[1:]}: {name}read as {x['kind']}{notes}")
     return lines
 
 
@@ -141,16 +146,23 @@ def _how_it_does(fitted: dict[str, Any]) -> list[str]:
     if "cascade_loss" in fitted and (loss != "zero_one" or "cascade_accuracy" not in fitted):
         lines.append(f"Together, their mean loss is {fitted['cascade_loss']:#.4g}")
     if "risk" in fitted["target"]:
-        # Exact decimals, since rounding could promise more than was certified.
-        most, delta = (decimal.Decimal(repr(fitted["target"][x])) for x in ("risk", "delta"))
-        bound = _percent(most) if loss == "zero_one" else f"{most:f}"
-        with decimal.localcontext(prec=400):
-            confidence = _percent(1 - delta)
+        bound = exact(fitted["target"]["risk"], percent=loss == "zero_one")
         lines.append(
             f"Certified: on new rows from the same source, the {words} among accepted rows is at "
-            f"most {bound}, with {confidence} confidence"
+            f"most {bound}, with {confidence(fitted['target']['delta'])} confidence"
         )
     return lines
+
+
+def exact(bound: float, percent: bool) -> str:
+    """In exact decimals, since rounding could promise more than was certified."""
+    digits = decimal.Decimal(repr(bound))
+    return _percent(digits) if percent else f"{digits:f}"
+
+
+def confidence(delta: float) -> str:
+    with decimal.localcontext(prec=400):
+        return _percent(1 - decimal.Decimal(repr(delta)))
 
 
 def _percent(share: decimal.Decimal) -> str:

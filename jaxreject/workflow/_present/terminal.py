@@ -4,16 +4,16 @@ import sys
 from typing import TextIO
 
 from jaxreject.verify import Report
-from jaxreject.workflow._present import tables
+from jaxreject.workflow._present import cascades, tables
 from jaxreject.workflow._rejector import Rejector
-from jaxreject.workflow._results import Comparison, Decisions
+from jaxreject.workflow._results import Comparison, Decisions, Routes
+from jaxreject.workflow._router import Router
 
 
 def as_text(text: str, stream: TextIO | None = None) -> str:
     """With escapes for control characters, and for those that the stream cannot encode."""
-    shown = "".join(x if x.isprintable() else ascii(x)[1:-1] for x in text)
     encoding = getattr(stream or sys.stdout, "encoding", None) or "utf-8"
-    return shown.encode(encoding, "backslashreplace").decode(encoding)
+    return tables.printable(text).encode(encoding, "backslashreplace").decode(encoding)
 
 
 def say(*lines: str, stream: TextIO | None = None) -> None:
@@ -58,6 +58,20 @@ def print_decisions(decisions: Decisions) -> None:
     count = "Rejected {rejected} of {rows} rows; coverage {coverage:.2%}"
     summary = count.format(**decisions.to_dict()) if decisions.rejected.size else "No rows"
     say(*tables.inputs(decisions.inputs), summary)
+
+
+def print_cascade(router: Router) -> None:
+    """Print what `jaxreject cascade` shows. Warnings stay in `router.fitted["warnings"]`."""
+    fitted = router.fitted
+    say(*tables.inputs(fitted["inputs"]), *cascades.about(router), "")
+    print_table(cascades.stages(router))
+    say("", "What a budget buys, on held-out rows:", "")
+    print_table(cascades.frontier(fitted))
+    say("", *cascades.plan(router))
+
+
+def print_routes(routes: Routes) -> None:
+    say(*tables.inputs(routes.inputs), *cascades.routes(routes))
 
 
 def print_checks(report: Report) -> None:

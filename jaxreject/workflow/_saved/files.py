@@ -14,6 +14,7 @@ from jaxreject.workflow._saved.schemas import FORMATS, Format1, Format2
 _MAX_BYTES = 2**26
 # What format 1 leaves unsaid: its migration to format 2.
 _IMPLIED = {"loss": "zero_one", "column_class": 1}
+_COMMANDS = {"rejector": "jaxreject apply", "cascade": "jaxreject route"}
 _OPTIONAL = {x.name for x in msgspec.structs.fields(Format2) if not x.required}
 
 
@@ -25,11 +26,11 @@ def to_content(fields: dict[str, Any]) -> dict[str, Any]:
     if content["threshold"] in (math.inf, -math.inf):
         content["threshold"] = str(content["threshold"])  # JSON has no infinity
     newer = {"format_version": 2, "type": "rejector", **content}
-    if problem := _problem(newer, Format2):
+    if problem := fault(newer, Format2):
         raise ValueError(problem)
     said = {name: x for name, x in content.items() if (name, x) not in _IMPLIED.items()}
     older = {"format_version": 1, **said}
-    return newer if _problem(older, Format1) else older
+    return newer if fault(older, Format1) else older
 
 
 def write(path: str | os.PathLike[str], content: dict[str, Any]) -> None:
@@ -40,26 +41,35 @@ def write(path: str | os.PathLike[str], content: dict[str, Any]) -> None:
 
 def read(path: str | os.PathLike[str]) -> dict[str, Any]:
     """The fields of the rejector in a file of any format."""
+    content = content_of(path, "rejector")
+    if problem := fault(content, FORMATS[content["format_version"]]):
+        raise ValueError(f"{path} is damaged: {problem}")
+    fields = {name: x for name, x in content.items() if name not in ("format_version", "type")}
+    return _IMPLIED | fields | {"threshold": float(content["threshold"])}
+
+
+def content_of(path: str | os.PathLike[str], wanted: str) -> dict[str, Any]:
+    """The JSON of a "rejector" or a "cascade", in a format that this release knows."""
     if not os.path.isfile(path):
         raise ValueError(f"{path}: no such file")
     if os.path.getsize(path) > _MAX_BYTES:
-        raise ValueError(f"{path} is too large to be a rejector; the rejector comes first")
+        raise ValueError(f"{path} is too large to be a {wanted}; the {wanted} comes first")
     try:
         content = json.loads(Path(path).read_bytes())
     except (ValueError, RecursionError) as error:
-        raise ValueError(f"{path} is damaged, or is not a rejector: it is not JSON") from error
+        raise ValueError(f"{path} is damaged, or is not a {wanted}: it is not JSON") from error
     version = content.get("format_version") if isinstance(content, dict) else None
     if type(version) is not int or version < 1:
-        raise ValueError(f"{path} is not a rejector: it has no valid format_version")
+        raise ValueError(f"{path} is not a {wanted}: it has no valid format_version")
     if version not in FORMATS:
         raise ValueError(
             f"{path} has format version {version}, newer than this jaxreject reads "
             f"({max(FORMATS)}); upgrade jaxreject"
         )
-    if problem := _problem(content, FORMATS[version]):
-        raise ValueError(f"{path} is damaged: {problem}")
-    fields = {name: x for name, x in content.items() if name not in ("format_version", "type")}
-    return _IMPLIED | fields | {"threshold": float(content["threshold"])}
+    found = "cascade" if content.get("type") == "cascade" else "rejector"
+    if found != wanted:
+        raise ValueError(f"{path} is a {found}, not a {wanted}; give it to {_COMMANDS[found]}")
+    return dict(content)
 
 
 def _plain(value: Any) -> Any:
@@ -69,7 +79,7 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-def _problem(content: dict[str, Any], schema: type) -> str | None:
+def fault(content: dict[str, Any], schema: type) -> str | None:
     try:
         msgspec.convert(content, schema)
     except msgspec.ValidationError as error:

@@ -1,7 +1,7 @@
-"""The formats of a saved rejector. A released one never changes its meaning.
+"""The formats of a saved rejector or cascade. A released one never changes its meaning.
 
 Format 2 is format 1 with further fields, so a program that reads `score` or `threshold` reads
-both. Its `type` leaves room for other things than rejectors. A field that changes decisions, such
+both. Its `type` tells a rejector from a cascade. A field that changes decisions, such
 as thresholds by group or a cost matrix, is added as an optional one: unknown fields are refused,
 so a reader that cannot honour it stops.
 """
@@ -78,3 +78,63 @@ class Format2(Struct, forbid_unknown_fields=True):
 
 
 FORMATS = {1: Format1, 2: Format2}
+
+
+_Index = Annotated[int, Meta(ge=0)]
+_Answer = Annotated[int, Meta(ge=0, le=2**24)]
+
+
+class Stage(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """One stage of a cascade, and how its new outputs are read."""
+
+    name: Annotated[str, Meta(pattern=r"^[^+]+$")]
+    price: Annotated[float, Meta(ge=0, le=1e30)]
+    kind: Literal[_Kind, "log", "abstain"]
+    log_columns: dict[Literal["confidence", "score", "prediction", "price"], str | None] = {}
+    titles: list[str] | None = None
+    columns: Annotated[int, Meta(ge=1)] | None = None
+    column_class: Literal[0, 1] = 1
+    insisted: bool = False
+    label_base: Literal[0, 1] | None = None
+    mean_price: Annotated[float, Meta(ge=0, le=_LARGEST)] | None = None
+
+
+class Chain(Struct, tag="chain", forbid_unknown_fields=True):
+    order: Annotated[list[_Index], Meta(min_length=1)]
+    thresholds: list[_Weight | Literal["inf"]]
+
+
+class Hints(Struct, forbid_unknown_fields=True):
+    mean: Annotated[list[_Weight], Meta(min_length=1)]
+    factor: list[_Weight]
+    weights: list[list[_Weight]]
+
+
+class Node(Struct, forbid_unknown_fields=True):
+    """For each option, a weight for each column that is known once these stages are `seen`."""
+
+    seen: list[_Index]
+    options: Annotated[list[_Index], Meta(min_length=1)]
+    weights: list[list[_Weight]]
+
+
+class Learned(Struct, tag="learned", forbid_unknown_fields=True):
+    stages: Annotated[list[_Index], Meta(min_length=1)]
+    edges: list[Annotated[list[_Weight], Meta(max_length=1000)]]
+    place: list[list[_Weight]]
+    classes: Annotated[list[_Answer], Meta(max_length=100)] | None
+    hints: Hints | None
+    nodes: Annotated[list[Node], Meta(min_length=1, max_length=1000)]
+
+
+class Cascade2(Struct, forbid_unknown_fields=True):
+    format_version: Literal[2]
+    type: Literal["cascade"]
+    stages: Annotated[list[Stage], Meta(min_length=2, max_length=16)]
+    classes: _Classes | None
+    class_names: list[str] | None
+    answers: dict[str, _Answer]
+    feature_names: list[str] | None
+    fitted: dict[Any, Any]
+    fallback: list[_Index]
+    rule: Chain | Learned

@@ -1,0 +1,20 @@
+"""Cascades of priced models: whom to ask about each row, when to stop, and whose answer to keep."""
+
+from jaxreject.cascades._cascade import Cascade, Route
+from jaxreject.cascades._certify import Certificate, certify
+from jaxreject.cascades._fit import Frontier, fit, for_budget, frontier
+from jaxreject.cascades._soft import soft_route
+from jaxreject.cascades._stages import Stages
+
+__all__ = [
+    "Cascade",
+    "Certificate",
+    "Frontier",
+    "Route",
+    "Stages",
+    "certify",
+    "fit",
+    "for_budget",
+    "frontier",
+    "soft_route",
+]

@@ -1,0 +1,116 @@
+"""A fitted cascade, and the pure function that routes rows through it."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxreject._core import checks
+from jaxreject.cascades import _rules, _stages
+from jaxreject.cascades._rules import Chain, Learned, Walk
+from jaxreject.cascades._stages import Stages
+
+_CHUNK = 2**15  # rows
+
+
+class Route(NamedTuple):
+    """The stage whose answer is kept, or -1 if every one failed; those called; and their price."""
+
+    answered_by: Array
+    called: Array
+    price: Array
+
+
+class Cascade(NamedTuple):
+    """A pytree that routes rows. Get one from `fit`, `for_budget` or `certify`.
+
+    `rule` is a chain of thresholds or a learned router. A row that it leaves without an answer,
+    since a call gave NaN, goes down `fallback`: every stage, from the least loss up. The scores of
+    the `scoreless` stages, which were NaN on every fitted row, are not read.
+    """
+
+    rule: Chain | Learned
+    fallback: Any
+    scoreless: Any
+
+    def route(self, stages: Stages) -> Route:
+        """Route rows of any leading shape: pure, for `jit`, `vmap` and `export`.
+
+        No result depends on the score or prediction of a stage that was not called.
+        """
+        stages = _stages.checked(stages)
+        answered_by, turn = walk(self, stages)
+        return Route(answered_by, turn > 0, jnp.where(turn > 0, stages.price, 0).sum(-1))
+
+    def next_stage(self, stages: Stages, known: ArrayLike) -> Array:
+        """The stage to call next for each row, or -1 once `route` has all that it needs.
+
+        `known` is a mask of the scores' shape; the outputs that it leaves out may hold anything.
+        """
+        stages = _stages.checked(stages)
+        known = checks.same_shape(known=known, score=stages.score)[0].astype(bool)
+        return first_unknown(walk(self, stages).turn, known)
+
+
+def first_unknown(turn: Any, known: Any) -> Array:
+    wanted = (turn > 0) & ~known
+    earliest = jnp.where(wanted, turn, turn.shape[-1] + 1).argmin(-1)
+    return jnp.where(wanted.any(-1), earliest, -1)
+
+
+def walk(cascade: Cascade, stages: Stages) -> Walk:
+    """For checked stages: whose answer is kept, and the order of the calls."""
+    if stages.score.shape[-1] != len(cascade.fallback):
+        raise ValueError(
+            f"score has {stages.score.shape[-1]} stages, but the cascade was fitted on "
+            f"{len(cascade.fallback)}; give them all, in the fitted order"
+        )
+    if needs_prediction(cascade) and stages.prediction is None:
+        raise ValueError("this cascade learned from predictions; give them in Stages")
+    width = feature_width(cascade)
+    if width and (stages.features is None or stages.features.shape[-1] != width):
+        raise ValueError(f"this cascade learned from {width} features a row; give them in Stages")
+    return _walk(cascade, stages)
+
+
+def walk_in_chunks(cascade: Cascade, stages: Stages) -> tuple[np.ndarray, np.ndarray]:
+    """On the host, since a learned rule works with hundreds of columns a row."""
+
+    def part(start: int) -> Walk:
+        rows = jax.tree.map(lambda x: x[start : start + _CHUNK], stages)
+        return jax.device_get(walk(cascade, rows))
+
+    answered_by, turn = zip(*map(part, range(0, len(stages.score), _CHUNK)), strict=True)
+    return np.concatenate(answered_by), np.concatenate(turn)
+
+
+def needs_prediction(cascade: Cascade) -> bool:
+    return isinstance(cascade.rule, Learned) and cascade.rule.basis.classes is not None
+
+
+def feature_width(cascade: Cascade) -> int:
+    hints = cascade.rule.basis.hints if isinstance(cascade.rule, Learned) else None
+    return len(hints.mean) if hints else 0
+
+
+def comparable(score: Any, scoreless: Any) -> Array:
+    """Finite wherever the call did not fail, so that a threshold of infinity keeps any answer."""
+    largest = jnp.finfo(score.dtype).max
+    return jnp.where(scoreless[None], 0, jnp.clip(score, -largest, largest))
+
+
+@jax.jit
+def _walk(cascade: Cascade, stages: Stages) -> Walk:
+    shape = stages.score.shape
+    stages = jax.tree.map(lambda x: x.reshape(stages.score.size // shape[-1], x.shape[-1]), stages)
+    score = comparable(stages.score, cascade.scoreless)
+    if isinstance(cascade.rule, Chain):
+        found = _rules.along(cascade.rule, score, _rules.start(score))
+    else:
+        found = _rules.through(cascade.rule, stages._replace(score=score), _rules.start(score))
+    rescue = Chain(cascade.fallback, jnp.full(shape[-1], jnp.inf, score.dtype))
+    answered_by, turn = _rules.along(rescue, score, found)
+    return Walk(answered_by.reshape(shape[:-1]), turn.reshape(shape))

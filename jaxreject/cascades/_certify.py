@@ -1,0 +1,181 @@
+"""The cheapest cascade with a guarantee on its loss. docs/cascades.md gives the argument."""
+
+import math
+import statistics
+from typing import NamedTuple
+
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxreject._core import checks
+from jaxreject.cascades import _problem
+from jaxreject.cascades._cascade import Cascade
+from jaxreject.cascades._fit import setting
+from jaxreject.cascades._problem import Problem
+from jaxreject.cascades._rules import Chain
+from jaxreject.cascades._search import ROUNDING, Candidate, Search
+from jaxreject.cascades._stages import Stages
+
+_FITTING_SHARE = 0.4
+_BUDGETS = 80
+_LARGEST_BET = 0.9  # of all that is held
+
+
+class Certificate(NamedTuple):
+    """The result of `certify`. The figures are means over the `rows` that were kept for testing.
+
+    When not `feasible`, nothing cheaper than the baseline passed, and `cascade` is the baseline
+    alone; without a baseline it is the best that was found, and carries no guarantee.
+    `price_interval` holds the expected price with about 95% confidence. Without a baseline,
+    `baseline_price` and `baseline_loss` are None.
+    """
+
+    cascade: Cascade
+    feasible: bool
+    price: float
+    price_interval: tuple[float, float]
+    loss: float
+    baseline_price: float | None
+    baseline_loss: float | None
+    rows: int
+
+
+class _Claim(NamedTuple):
+    """That a cascade loses at most `within` more than the `baseline`, or than nothing."""
+
+    within: float
+    delta: float
+    baseline: Cascade | None
+
+    def floor(self, problem: Problem) -> np.ndarray:
+        return problem.outcome(self.baseline).loss if self.baseline else np.zeros(problem.rows)
+
+
+def certify(
+    stages: Stages,
+    loss: ArrayLike,
+    within: float,
+    delta: float = 0.05,
+    *,
+    key: Array,
+    baseline: int | None = -1,
+) -> Certificate:
+    """The cheapest cascade that is shown to lose at most `within` more than stage `baseline`.
+
+    With probability 1 - delta that holds for the mean loss on new rows from the same source. With
+    `baseline=None`, `within` bounds the mean loss itself. Losses lie in [0, 1]; without labels,
+    give disagreement with the baseline. The rows must be independent: 40% of them fit the
+    candidates, and the rest test them. It runs on the host.
+
+    >>> import jax
+    >>> score = np.c_[np.linspace(0, 1, 2000), np.zeros(2000)]
+    >>> found = certify(Stages(score, [1, 10]), score > 0.8, 0.02, key=jax.random.key(0))
+    >>> print(found.feasible, round(found.price))
+    True 3
+    """
+    problem = _problem.problem(stages, loss, key, worst=1.0)
+    return certified(problem, within, delta, baseline)
+
+
+def split(problem: Problem) -> tuple[Problem, Problem]:
+    """The rows that fit, and those that test."""
+    if problem.rows < 2:
+        raise ValueError("one row cannot be split between fitting and testing; give more")
+    cut = math.ceil(_FITTING_SHARE * problem.rows)
+    return problem.at(slice(cut)), problem.at(slice(cut, None))
+
+
+def certified(problem: Problem, within: float, delta: float, baseline: int | None) -> Certificate:
+    checks.share("loss", problem.loss)
+    within, delta = setting("within", within), setting("delta", delta)
+    checks.values("within", within, lambda v: v < 1, "below 1")
+    checks.open_share("delta", delta)
+    fitting, testing = split(problem)
+    search = Search(fitting)
+    claim = _Claim(within, delta, None if baseline is None else alone(search.problem, baseline))
+    ordered = _candidates(search, claim, baseline)
+    floors, passed = (claim.floor(search.problem), claim.floor(testing)), None
+    for cascade in ordered:
+        seen, new = (x.outcome(cascade).loss for x in (search.problem, testing))
+        if not _passes(claim, (seen, new), floors):
+            break
+        passed = cascade
+    chosen = passed or claim.baseline or search.for_tradeoff(0.0).cascade
+    return _certificate(chosen, passed is not None, testing, claim, len(ordered))
+
+
+def alone(problem: Problem, stage: int) -> Cascade:
+    count = problem.loss.shape[1]
+    if not isinstance(stage, int | np.integer) or not -count <= stage < count:
+        raise ValueError(f"baseline must be a stage from 0 to {count - 1}, or None, not {stage!r}")
+    always = np.full(3, np.inf, problem.stages.score.dtype)
+    return problem.cascade(Chain(np.full(3, stage % count, np.int32), always))
+
+
+def _candidates(search: Search, claim: _Claim, baseline: int | None) -> list[Cascade]:
+    """From dearest to cheapest, and from likeliest to pass to least likely."""
+    fitting, floor = search.problem, claim.floor(search.problem)
+    if claim.baseline:
+        most = fitting.outcome(claim.baseline).price.mean() / ROUNDING**2
+    else:
+        most = search.for_tradeoff(0.0).price * ROUNDING
+    steps = np.linspace(0, 1, _BUDGETS) ** 1.5
+    budgets = search.least_price + (most - search.least_price) * steps
+    found = [search.near_budget(x) for x in budgets]
+    if baseline is not None:  # these differ from the baseline in few rows, so they pass easily
+        found += search.ending_in(baseline % fitting.loss.shape[1], budgets)
+    found = list({x[1:]: x for x in found if x.price <= most}.values())
+
+    def doubt(candidate: Candidate) -> float:
+        # Of two that erred alike, the dearer has fewer rows in which to err unseen.
+        unseen = 1.01 - min(candidate.price / most, 1) if most else 1
+        spread = _spread(fitting.outcome(candidate.cascade).loss - floor, unseen)
+        excess = float(candidate.loss - floor.mean())
+        # A small lead over the baseline is likely luck, and must not displace safer candidates.
+        excess = max(excess, min(excess + 2 * spread / math.sqrt(fitting.rows), 0))
+        return (excess - claim.within) / spread
+
+    kept = _problem.undominated(*np.reshape([(x.price, doubt(x)) for x in found], (-1, 2)).T)
+    return [found[i].cascade for i in kept[::-1]]
+
+
+def _spread(excess: np.ndarray, unseen: float = 1) -> float:
+    """With a little more loss than was seen, so that it is never 0."""
+    return math.sqrt(excess.var() + unseen / excess.size)
+
+
+def _passes(claim: _Claim, losses: tuple[np.ndarray, ...], floors: tuple[np.ndarray, ...]) -> bool:
+    """Each pair is for the fitting rows, which choose the test, and the testing rows."""
+    from scipy import special
+
+    (seen, new), (seen_floor, new_floor) = losses, floors
+    if not seen_floor.any() and np.isin(seen, (0, 1)).all() and claim.within > 0:
+        # The loss, rounded up, is at least the excess, so its exact test holds for that too.
+        errors = np.ceil(new).sum()
+        chance = special.betaincc(errors + 1, new.size - errors, claim.within)
+        return bool(errors < new.size and chance <= claim.delta)
+    needed = -math.log(claim.delta)
+    bet = math.sqrt(2 * needed / new.size) / _spread(seen - seen_floor)
+    bet = min(bet, _LARGEST_BET / (1 - claim.within))
+    return bool(np.log1p(bet * (claim.within - (new - new_floor))).cumsum().max() >= needed)
+
+
+def _certificate(
+    cascade: Cascade, feasible: bool, testing: Problem, claim: _Claim, candidates: int
+) -> Certificate:
+    loss, price = testing.outcome(cascade)
+    # These rows chose the cascade too, so the interval is one that holds for every candidate.
+    reach = statistics.NormalDist().inv_cdf(1 - 0.025 / (candidates + 1))
+    mean, error = float(price.mean()), reach * float(price.std()) / math.sqrt(price.size)
+    other = claim.baseline and testing.outcome(claim.baseline)
+    return Certificate(
+        cascade,
+        feasible,
+        mean,
+        (max(mean - error, 0.0), mean + error),
+        float(loss.mean()),
+        float(other.price.mean()) if other else None,
+        float(other.loss.mean()) if other else None,
+        testing.rows,
+    )

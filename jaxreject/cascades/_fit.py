@@ -1,0 +1,110 @@
+"""A cascade for a trade-off or a budget, and what each budget buys on held-out rows."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxreject._core import checks
+from jaxreject.cascades import _problem
+from jaxreject.cascades._cascade import Cascade
+from jaxreject.cascades._problem import Problem
+from jaxreject.cascades._search import ROUNDING, Search
+from jaxreject.cascades._stages import Stages
+
+FOLDS = 5
+_STEPS = 16  # budgets up to the best stage's price
+_FURTHER = np.array([1.15, 1.3, 1.5, 2, 3])  # times that price
+
+
+class BudgetTooSmall(ValueError):
+    def __init__(self, budget: float, least: float) -> None:
+        super().__init__(f"budget {budget:g} is below the least price of any cascade, {least:g}")
+        self.least = least
+
+
+class Frontier(NamedTuple):
+    """The result of `frontier`: by rising mean `price` and falling mean `loss`, [points] each.
+
+    `budget` is what to give `for_budget` for each point.
+    """
+
+    price: np.ndarray
+    loss: np.ndarray
+    budget: np.ndarray
+
+
+def fit(stages: Stages, loss: ArrayLike, tradeoff: float, *, key: Array) -> Cascade:
+    """The cascade with the least estimated mean of loss + tradeoff * price on new rows.
+
+    `loss` is [rows, stages]: what each stage's answer would lose. It is not read where the score
+    is NaN. The result is a chain of up to three thresholds or, if that is clearly better on rows
+    left out, a learned router. It runs on the host, for at most 16 stages.
+
+    >>> import jax
+    >>> score = np.c_[np.linspace(0, 1, 200), np.zeros(200)]
+    >>> found = fit(Stages(score, price=[1, 10]), score > 0.8, 0.01, key=jax.random.key(0))
+    >>> print(found.route(Stages([[0.1, 0], [0.9, 0]], [1, 10])).answered_by)
+    [0 1]
+    """
+    tradeoff = setting("tradeoff", tradeoff)
+    return Search(_problem.problem(stages, loss, key)).for_tradeoff(tradeoff).cascade
+
+
+def for_budget(stages: Stages, loss: ArrayLike, budget: float, *, key: Array) -> Cascade:
+    """The cascade with the least mean loss whose mean price a row is within `budget`.
+
+    It keeps to the budget on these rows, with up to 2% in reserve for chance on new ones. A budget
+    below the price of every stage raises ValueError. Otherwise it is as `fit`.
+    """
+    return within_budget(_problem.problem(stages, loss, key), setting("budget", budget))
+
+
+def frontier(stages: Stages, loss: ArrayLike, *, key: Array) -> Frontier:
+    """What `for_budget` gives over a range of budgets, on rows that it was not fitted on.
+
+    Each fifth of the rows is routed by cascades fitted on the rest. A point that another beats in
+    both price and loss is left out, which flatters the others a little.
+    """
+    problem = _problem.problem(stages, loss, key)
+    return undominated(cross_fitted(problem, budgets(problem)))
+
+
+def setting(name: str, value: Any) -> float:
+    if not checks.is_readable(value):
+        raise ValueError(f"a cascade is fitted on the host, so {name} cannot be traced")
+    checks.scalar(name, checks.finite_non_negative(name, value))
+    return float(value)
+
+
+def within_budget(problem: Problem, budget: float) -> Cascade:
+    search = Search(problem)
+    if budget * ROUNDING < search.least_price:
+        raise BudgetTooSmall(budget, search.least_price)
+    return search.for_budget(budget).cascade
+
+
+def budgets(problem: Problem) -> np.ndarray:
+    """Even steps up to the best stage's price, finer ones at the cheap end, and a few beyond."""
+    price = problem.closing().price.mean(0)
+    least, best = price.min(), price[problem.fallback()[0]]
+    even = np.linspace(least, best, _STEPS + 1)
+    fine = least + (best - least) / _STEPS * np.array([0.125, 0.25, 0.5, 1.5])
+    return np.unique(np.r_[even, fine, best * _FURTHER, price[price <= best], price.sum()])
+
+
+def cross_fitted(problem: Problem, budgets: np.ndarray) -> Frontier:
+    if problem.rows < FOLDS:
+        raise ValueError(f"a held-out frontier needs {FOLDS} rows, not {problem.rows}")
+    fold, totals = np.arange(problem.rows) % FOLDS, np.zeros((budgets.size, 2))
+    for held_out in (fold == x for x in range(FOLDS)):
+        search, rest = Search(problem.at(~held_out)), problem.at(held_out)
+        totals += [np.sum(rest.outcome(search.for_budget(x).cascade), -1) for x in budgets]
+    loss, price = totals.T / problem.rows
+    return Frontier(price, loss, budgets)
+
+
+def undominated(points: Frontier) -> Frontier:
+    kept = _problem.undominated(points.price, points.loss)
+    return Frontier(*(x[kept] for x in points))

@@ -1,0 +1,114 @@
+"""The rows that a cascade is fitted or tested on, as arrays on the host."""
+
+import hashlib
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxreject._core import checks
+from jaxreject.cascades import _stages
+from jaxreject.cascades._cascade import Cascade, comparable, walk_in_chunks
+from jaxreject.cascades._rules import Chain, Learned
+from jaxreject.cascades._stages import Stages
+
+MOST_STAGES = 16
+
+
+class Outcome(NamedTuple):
+    """What each row lost and cost."""
+
+    loss: np.ndarray
+    price: np.ndarray
+
+
+class Problem(NamedTuple):
+    """Rows in a random order, so that any slice of them is a sample."""
+
+    stages: Stages
+    loss: np.ndarray  # [rows, stages]; `worst` where the call failed
+    worst: float  # the loss of a row without an answer
+    scoreless: np.ndarray  # [stages]
+    quoted: bool  # whether each row's own prices are known before a call
+    abstains: bool = False  # whether the last stage is no model, and so the last resort
+
+    @property
+    def rows(self) -> int:
+        return len(self.loss)
+
+    @property
+    def failed(self) -> np.ndarray:
+        return np.isnan(self.stages.score)
+
+    def at(self, rows: Any) -> "Problem":
+        stages = jax.tree.map(lambda x: x[rows], self.stages)
+        return self._replace(stages=stages, loss=self.loss[rows])
+
+    def fallback(self) -> np.ndarray:
+        loss = self.loss.mean(0)
+        if self.abstains:
+            loss[-1] = np.inf
+        return np.lexsort((self.stages.price.mean(0), loss)).astype(np.int32)
+
+    def cascade(self, rule: Chain | Learned) -> Cascade:
+        return Cascade(rule, self.fallback(), self.scoreless)
+
+    def outcome(self, cascade: Cascade) -> Outcome:
+        """By the very function that will route new rows."""
+        answered_by, turn = walk_in_chunks(cascade, self.stages)
+        loss = self.loss[np.arange(self.rows), answered_by]
+        price = (self.stages.price * (turn > 0)).sum(-1, dtype=np.float64)
+        return Outcome(np.where(answered_by < 0, self.worst, loss), price)
+
+    def closing(self) -> Outcome:
+        """[rows, stages]: the outcome of asking a stage last, the fallback's part included."""
+        price, failed, order = self.stages.price.astype(np.float64), self.failed, self.fallback()
+        asked = np.ones_like(failed)
+        asked[:, order[1:]] = np.logical_and.accumulate(failed[:, order[:-1]], -1)
+        rescuer = order[failed[:, order].argmin(-1)]
+        rescued = self.loss[np.arange(self.rows), rescuer, None]
+        surcharge = (price * asked).sum(-1, keepdims=True) - price * asked
+        return Outcome(np.where(failed, rescued, self.loss), price + failed * surcharge)
+
+
+def problem(stages: Stages, loss: Any, key: Array, worst: float | None = None) -> Problem:
+    """Checked and shuffled. Without `worst`, a row with no answer loses the most that any did."""
+    if not all(map(checks.is_readable, jax.tree.leaves((stages, loss, key), is_leaf=_is_list))):
+        raise ValueError("a cascade is fitted on the host: call this outside jit, vmap and grad")
+    given = _stages.checked(stages)
+    _check_shape(given, loss)
+    scoreless = np.isnan(given.score).all(0)
+    score = comparable(given.score, scoreless)
+    held = jax.tree.map(np.asarray, given._replace(score=score))
+    failed, loss = np.isnan(held.score), np.asarray(loss, np.float64)
+    checks.finite("loss", loss[~failed])
+    worst = float(loss[~failed].max()) if worst is None else worst
+    quoted = bool(np.ptp(held.price, axis=0).any())
+    found = Problem(held, np.where(failed, worst, loss), worst, scoreless, quoted)
+    # With the key alone, rows sorted by label would split much the same way in every sample.
+    digest = hashlib.sha256(np.asarray(jax.random.key_data(key)).tobytes())
+    digest.update(found.loss.tobytes() + np.nan_to_num(held.score).tobytes())
+    return found.at(np.random.default_rng(int.from_bytes(digest.digest())).permutation(found.rows))
+
+
+def undominated(price: np.ndarray, loss: np.ndarray) -> np.ndarray:
+    """The positions, by rising price, of the points that lose less than every cheaper one."""
+    order = np.lexsort((loss, price))
+    least_before = np.minimum.accumulate(np.r_[np.inf, loss[order][:-1]])
+    return order[loss[order] < least_before - 1e-12]
+
+
+def _is_list(x: Any) -> bool:
+    return isinstance(x, list)
+
+
+def _check_shape(stages: Stages, loss: Any) -> None:
+    shape = checks.same_shape(score=stages.score, loss=loss)[0].shape
+    if len(shape) != 2:
+        raise ValueError(f"score and loss have shape {shape}; give [rows, stages]")
+    if shape[1] > MOST_STAGES:
+        raise ValueError(
+            f"{shape[1]} stages are more than the limit of {MOST_STAGES}; leave some out, or "
+            "check that stages are on the last axis"
+        )

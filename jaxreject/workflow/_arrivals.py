@@ -1,0 +1,195 @@
+"""New outputs for a saved cascade, read as they were fitted and matched to their rows."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxreject._policy.outputs import LOG
+from jaxreject.workflow._formats.lazy import NoRows
+from jaxreject.workflow._inputs import align, answers, loading, names, panel, roles
+from jaxreject.workflow._inputs.dataset import Dataset, Model
+from jaxreject.workflow._inputs.options import Expected, ReadOptions
+from jaxreject.workflow._inputs.read import read_all
+from jaxreject.workflow._inputs.source import Source
+from jaxreject.workflow._saved import schemas
+from jaxreject.workflow._scoring import stages
+from jaxreject.workflow._scoring.stages import Column
+
+
+class Reading(NamedTuple):
+    saved: schemas.Cascade2
+    features: int  # how many the cascade takes
+    needs_prediction: bool
+    options: ReadOptions
+
+
+class Arrivals(NamedTuple):
+    """For every stage and row. Where a stage is not `known`, its column holds a stand-in."""
+
+    ids: np.ndarray
+    known: np.ndarray  # [rows, stages]
+    columns: list[Column]
+    answers: list[np.ndarray]  # as text
+    features: np.ndarray | None
+    class_names: tuple[str, ...]
+    inputs: dict[str, dict[str, str]]
+    warnings: list[str]
+
+
+def read(reading: Reading, given: dict[str, Any], features: Any) -> Arrivals:
+    saved, how, words = reading.saved, reading.options.get("align"), dict(reading.saved.answers)
+    if how == "shared":
+        raise ValueError("route gives every row a line, so --align shared does not apply")
+    datasets = {}
+    for stage in (x for x in saved.stages if x.name in given):
+        with contextlib.suppress(NoRows), _about(f"stage {stage.name}"):
+            datasets[stage.name] = _dataset(reading, stage, given[stage.name], words)
+    sources = [x.model.source for x in datasets.values()]
+    extra = _features(reading, features, bool(sources))
+    inputs = {f"stage {name}": x.inputs()["model"] for name, x in datasets.items()}
+    warnings = [x for data in datasets.values() for x in data.warnings] + list(
+        extra.warnings if extra else ()
+    )
+    titles = _class_names(saved)
+    if not sources and not extra:
+        return Arrivals(np.empty(0, object), np.empty(0), [], [], None, titles, {}, [])
+    whole = _whole(sources, extra)
+    spread = [_spread(x, datasets.get(x.name), whole, reading) for x in saved.stages]
+    known, columns, said = zip(*spread, strict=True)
+    values = extra.take(np.argsort(align.among(extra, whole, how))) if extra else None
+    ids = align.names_of_rows(whole, how)
+    return Arrivals(ids, np.stack(known, -1), [*columns], [*said], values, titles, inputs, warnings)
+
+
+@contextlib.contextmanager
+def _about(what: str) -> Iterator[None]:
+    """The readers are those of `apply`, so their messages speak of a rejector."""
+    try:
+        yield
+    except NoRows:
+        raise
+    except ValueError as error:
+        message = str(error).replace("the rejector", "the cascade").removeprefix(f"{what}: ")
+        raise ValueError(f"{what}: {message}") from error
+
+
+def _dataset(reading: Reading, stage: schemas.Stage, given: Any, words: dict[str, int]) -> Dataset:
+    columns: dict[str, str | None] = dict(stage.log_columns.items())
+    if stage.kind == LOG and not columns.keys() & set(roles.SCORES):
+        source = _unscored(stage, given, reading.options, Expected(log_columns=columns))
+        rows, warnings = np.arange(source.rows), list(source.warnings)
+        data = Dataset(Model(source, LOG), None, None, rows, None, None, {}, {}, None, warnings)
+    else:
+        expected = Expected(
+            classes=reading.saved.classes,
+            titles=stage.titles,
+            kind=stage.kind,
+            column_class=stage.column_class,
+            log_columns=columns or None,
+            columns=stage.columns,
+            insisted=["model"] if stage.insisted else [],
+        )
+        own: ReadOptions = {"kind": None, "classes": None} if stage.kind == LOG else {}
+        data = loading.load({"model": given}, reading.options | own, expected)
+    return _with_answers(data, stage, reading, words) if stage.kind == LOG else data
+
+
+def _unscored(stage: schemas.Stage, given: Any, options: ReadOptions, expected: Expected) -> Source:
+    """A stage that was fitted without a confidence is given none now."""
+    key = f"stage {stage.name}"
+    source = panel.as_stage(read_all({key: given}, options, expected)[key], options)
+    log = source.log
+    values = {r: x for r, x in log.values.items() if r not in roles.SCORES} if log else {}
+    if log is None or not values.keys() - {"price"}:
+        raise ValueError(
+            f"{source.name} must give its answers; name them as FILE:prediction=COLUMN"
+        )
+    return dataclasses.replace(source, log=log._replace(values=values))
+
+
+def _with_answers(
+    data: Dataset, stage: schemas.Stage, reading: Reading, words: dict[str, int]
+) -> Dataset:
+    """With a log's predictions in the fitted numbering, if it had any then."""
+    source, saved, numbers = data.model.source, reading.saved, None
+    assert source.log is not None
+    if "prediction" not in source.log.values:
+        if reading.needs_prediction and "prediction" in stage.log_columns:
+            raise ValueError(
+                f"the cascade learned from its predictions, which {source.name} does not give; "
+                "add the role prediction"
+            )
+    elif "prediction" in stage.log_columns and saved.classes:
+        titles = saved.class_names and tuple(saved.class_names)
+        classes = dataclasses.replace(
+            source, shape=(source.rows, saved.classes), titles=titles or None
+        )
+        options: ReadOptions = {
+            "label_base": stage.label_base,
+            "ignore_label": reading.options.get("ignore_label"),
+        }
+        numbers = answers.number({"model": source}, classes, options).numbers["model"]
+    elif "prediction" in stage.log_columns:
+        numbers = answers.renumber(source, stage.label_base, words)
+    warnings = list(data.warnings)
+    if stage.mean_price is not None and "price" not in source.log.values:
+        warnings.append(f"{stage.name} was fitted with a price for each row; its mean is used")
+    notes = tuple(x for x in source.notes if x != "price not used")
+    model = Model(dataclasses.replace(source, notes=notes), LOG, numbers)
+    return dataclasses.replace(data, model=model, warnings=warnings)
+
+
+def _features(reading: Reading, given: Any, has_rows: bool) -> Source | None:
+    if given is None:
+        return None
+    expected = Expected(features=reading.features, feature_names=reading.saved.feature_names)
+    try:
+        with _about("features"):
+            source = read_all({"features": given}, reading.options, expected)["features"]
+            return loading.features(source, source, expected)
+    except NoRows:
+        if has_rows:
+            raise
+        return None
+
+
+def _whole(sources: list[Source], features: Source | None) -> Source:
+    """The input that has every row, and ids if any such input does."""
+    every = [*sources, *([features] if features else [])]
+    whole = max(every, key=lambda x: (x.rows, x.ids is not None))
+    if features and features.rows < whole.rows:
+        raise ValueError(
+            f"{features.name} has {features.rows} rows, but {whole.name} has {whole.rows}"
+        )
+    return whole
+
+
+def _spread(
+    stage: schemas.Stage, data: Dataset | None, whole: Source, reading: Reading
+) -> tuple[np.ndarray, Column, np.ndarray]:
+    known, said = np.full(whole.rows, stage.kind == "abstain"), np.full(whole.rows, "", object)
+    price = np.full(whole.rows, stage.price if stage.mean_price is None else stage.mean_price)
+    column = Column(np.zeros(whole.rows, np.float32), np.full(whole.rows, -1), price, None)
+    if data is None:
+        return known, column, said
+    source, own = data.model.source, stages.column(data, stage.price)
+    at = align.among(source, whole, reading.options.get("align"))
+    known[at], column.score[at] = True, own.score
+    if source.log and "price" in source.log.values:
+        price[at] = own.price
+    if own.prediction is not None and column.prediction is not None:
+        column.prediction[at] = own.prediction
+    if own.prediction is not None and reading.saved.classes:
+        said[at] = own.prediction.astype(str)
+    elif source.log and "prediction" in source.log.values:
+        said[at] = answers.as_text(source, stage.label_base)
+    return known, column, said
+
+
+def _class_names(saved: schemas.Cascade2) -> tuple[str, ...]:
+    titles = saved.class_names or []
+    named = len(titles) == saved.classes and names.numbers(titles) != list(range(len(titles)))
+    return names.classes(titles) if named else ()

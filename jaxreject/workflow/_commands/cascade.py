@@ -1,0 +1,184 @@
+"""From several priced models' outputs to a router."""
+
+import os
+from pathlib import Path
+from typing import Any, Unpack
+
+import msgspec
+import numpy as np
+
+from jaxreject.cascades import Cascade
+from jaxreject.cascades._cascade import feature_width, needs_prediction
+from jaxreject.workflow._formats.writing import check_file, check_folder, write_json
+from jaxreject.workflow._inputs import offers, panel
+from jaxreject.workflow._inputs.dataset import Dataset
+from jaxreject.workflow._inputs.offers import ABSTAIN, Offer
+from jaxreject.workflow._inputs.options import ReadOptions
+from jaxreject.workflow._inputs.panel import Panel
+from jaxreject.workflow._judging import routing, stage_warnings
+from jaxreject.workflow._router import Router
+from jaxreject.workflow._saved import rules, schemas
+from jaxreject.workflow._scoring import stages
+from jaxreject.workflow._scoring.stages import Column
+
+
+def cascade(
+    stage: Any,
+    labels: Any = None,
+    *,
+    budget: float | None = None,
+    within: float | None = None,
+    risk: float | None = None,
+    baseline: str | None = None,
+    delta: float | None = None,
+    abstain: float | None = None,
+    features: Any = None,
+    out: str | os.PathLike[str] | None = None,
+    report: str | os.PathLike[str] | None = None,
+    seed: int = 0,
+    **options: Unpack[ReadOptions],
+) -> Router:
+    """Choose how to route rows among priced models, and save the router to `out` if given.
+
+    `stage` lists (name, price, source), or maps each name to (price, source). A source is a
+    model's outputs, its log, or a person's answers. The target is a mean price a row, `budget`; or,
+    certified with probability 1 - `delta` (0.05), a loss `within` (0.01) of the `baseline` model's,
+    or below `risk`. The baseline is the best model. Without labels or grades it is the dearest, and
+    the loss is disagreement with it. `abstain` is the price of giving no answer, which counts as no
+    error. `report` is a folder for frontier.png and figures.json. Raises UnreachableTarget if a
+    budget or risk cannot be met. Warnings are in `fitted["warnings"]`.
+
+    >>> sure = np.linspace(0, 1, 1000)
+    >>> small, large = {"confidence": sure, "correct": sure > 0.2}, {"correct": sure >= 0}
+    >>> router = cascade([("small", 1, small), ("large", 10, large)], budget=4)
+    >>> print(round(router.fitted["stages"]["large"]["called"], 1))
+    0.2
+    """
+    target = routing.one_of(budget, within, risk, delta)
+    offered = offers.priced(stage, abstain is not None)
+    abstain = None if abstain is None else offers.price("--abstain", abstain)
+    if baseline is not None and baseline not in (names := [x.name for x in offered]):
+        raise ValueError(f"the baseline {baseline!r} is no stage; they are {', '.join(names)}")
+    offers.check_options(options)
+    check_file(out, labels, features, *(x.given for x in offered))
+    check_folder(report)
+    read = panel.load({x.name: x.given for x in offered}, labels, features, options)
+    router = _fit(read, offered, abstain, target, baseline, seed)
+    if out is not None:
+        router.save(out)
+    if report is not None:
+        _report(router, Path(report))
+    return router
+
+
+def _fit(
+    read: Panel,
+    offered: list[Offer],
+    abstain: float | None,
+    target: routing.Target,
+    baseline: str | None,
+    seed: int,
+) -> Router:
+    columns = {x.name: stages.column(read.datasets[x.name], x.price) for x in offered}
+    if unlabelled := all(x.loss is None for x in columns.values()):
+        baseline = baseline or max(reversed(columns), key=lambda x: columns[x].price.mean())
+        columns = stages.judged_by(columns, baseline)
+    warnings, features = _warnings(read, columns), read.first.features
+    saved = [_stage(x, read, columns[x.name]) for x in offered]
+    if abstain is not None:
+        columns[ABSTAIN] = stages.abstaining(read.first.rows, abstain)
+        saved.append(schemas.Stage(ABSTAIN, abstain, "abstain"))
+
+    values = features.take(read.first.kept) if features else None
+    given = stages.side_by_side(list(columns.values()), values)
+    names, loss = list(columns), np.array([x.loss for x in columns.values()], float).T
+    problem = routing.problem(given, loss, target, abstain is not None, seed)
+    choice = routing.choose(problem, target, None if baseline is None else names.index(baseline))
+
+    if features and not feature_width(choice.cascade):
+        warnings.append("the features did not help, so the router does not take them")
+    record = {"target": target.record(), **_about_losses(read, unlabelled)}
+    record |= routing.record(choice, problem, names) | _about_inputs(read, columns)
+    return _router(choice.cascade, saved, read, _with_accuracy(record) | {"warnings": warnings})
+
+
+def _warnings(read: Panel, columns: dict[str, Column]) -> list[str]:
+    logs = {name: x for name, x in columns.items() if read.datasets[name].model.is_log}
+    return [
+        *read.warnings,
+        *stage_warnings.about_failures(columns),
+        *stage_warnings.about_alignment(columns, read.first.labels),
+        *stage_warnings.about_direction(logs),
+    ]
+
+
+def _about_losses(read: Panel, unlabelled: bool) -> dict[str, str]:
+    logged = any(x.model.loss is not None for x in read.datasets.values())
+    truth = "log" if read.first.labels is None else "labels"
+    return {
+        "judged_by": "baseline" if unlabelled else truth,
+        "loss_name": "logged" if logged else "zero_one",
+    }
+
+
+def _with_accuracy(record: dict[str, Any]) -> dict[str, Any]:
+    if record["loss_name"] == "zero_one":
+        for figures in (record, *record["stages"].values(), *record["frontier"]):
+            figures["accuracy"] = 1 - figures["loss"]
+    return record
+
+
+def _about_inputs(read: Panel, columns: dict[str, Column]) -> dict[str, Any]:
+    """What new rows are checked against. The files' names are no business of whoever gets it."""
+    logs = [name for name, x in read.datasets.items() if x.model.score_role]
+    finite = {name: columns[name].score[np.isfinite(columns[name].score)] for name in logs}
+    return {
+        "inputs": {role: x | {"name": role} for role, x in read.inputs().items()},
+        "score_ranges": {
+            name: [float(x.min()), float(x.max())] for name, x in finite.items() if x.size
+        },
+    }
+
+
+def _stage(offer: Offer, read: Panel, column: Column) -> schemas.Stage:
+    data: Dataset = read.datasets[offer.name]
+    source, base = data.model.source, read.bases[offer.name]
+    own: dict[str, Any] = {"name": offer.name, "price": offer.price, "kind": data.model.kind}
+    if source.log:
+        titles = {r: x for r, x in source.log.titles.items() if r not in ("correct", "loss")}
+        mean = float(column.price.mean()) if "price" in titles else None
+        own |= {"log_columns": titles, "label_base": base, "mean_price": mean}
+    else:
+        own |= {"titles": list(source.titles or ()) or None, "columns": source.width}
+        own |= {"column_class": source.column_class, "insisted": bool(data.insisted())}
+    return schemas.Stage(**own)
+
+
+def _router(
+    found: Cascade, saved: list[schemas.Stage], read: Panel, record: dict[str, Any]
+) -> Router:
+    rule, features = rules.to_schema(found.rule), read.first.features
+    # Only the commonest answers are kept, since the rest may be any text of the user's.
+    common = getattr(rule, "classes", ()) if needs_prediction(found) else ()
+    content = schemas.Cascade2(
+        format_version=2,
+        type="cascade",
+        stages=saved,
+        classes=read.first.classes,
+        class_names=list(read.classes.titles or ()) or None if read.classes else None,
+        answers={word: x for word, x in read.words.items() if x in common},
+        feature_names=list(features.titles or ()) or None
+        if features and feature_width(found)
+        else None,
+        fitted=record,
+        fallback=found.fallback.tolist(),
+        rule=rule,
+    )
+    return Router(msgspec.to_builtins(content))
+
+
+def _report(router: Router, folder: Path) -> None:
+    from jaxreject.workflow._present import plots
+
+    write_json(folder / "figures.json", router.fitted)
+    plots.save(plots.frontier(router), folder / "frontier.png")

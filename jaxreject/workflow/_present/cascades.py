@@ -1,0 +1,174 @@
+"""A router and its routes as tables and sentences of plain text."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxreject.workflow._present.tables import Table, confidence, exact
+from jaxreject.workflow._results import Routes
+from jaxreject.workflow._router import Router, schema_of
+from jaxreject.workflow._saved import schemas
+
+_POINTS = 8  # of the frontier
+
+
+def measure(fitted: dict[str, Any]) -> str:
+    if fitted["loss_name"] != "zero_one":
+        return "mean loss"
+    return "agreement" if fitted["judged_by"] == "baseline" else "accuracy"
+
+
+def about(router: Router) -> list[str]:
+    fitted, lines = router.fitted, [f"{router.fitted['rows']} rows"]
+    if fitted["judged_by"] == "baseline":
+        name = fitted["baseline"]
+        lines.append(f"No labels: the loss is disagreement with {name}, which may itself be wrong")
+    if schema_of(router).stages[-1].kind == "abstain":
+        lines.append("In every figure, a row on which it abstains counts as no error")
+    return lines
+
+
+def stages(router: Router) -> Table:
+    fitted = router.fitted
+    header = ["Stage", measure(fitted).capitalize(), "Price", "Rows sent to it", "Answers kept"]
+    rows = [
+        [
+            saved.name,
+            "" if saved.kind == "abstain" else _figure(fitted, x["loss"]),
+            _price(x["price"]),
+            _share(x["called"]),
+            _share(x["answered"]),
+        ]
+        for saved, x in zip(schema_of(router).stages, fitted["stages"].values(), strict=True)
+    ]
+    return Table(header, rows)
+
+
+def frontier(fitted: dict[str, Any]) -> Table:
+    points = fitted["frontier"]
+    shown = np.unique(np.linspace(0, len(points) - 1, _POINTS).round().astype(int))
+    rows = [
+        [_price(x["budget"]), _price(x["price"]), _figure(fitted, x["loss"])]
+        for x in (points[i] for i in shown)
+    ]
+    return Table(["Budget", "Price", measure(fitted).capitalize()], rows, left=0)
+
+
+def plan(router: Router) -> list[str]:
+    """Who is asked, what that saves, and what is guaranteed."""
+    saved, fitted = schema_of(router), router.fitted
+    if isinstance(saved.rule, schemas.Chain):
+        lines = _chain(saved.rule, saved.stages)
+    else:
+        lines = _learned(saved.rule, fitted["stages"])
+    if saved.stages[-1].kind == "abstain":
+        share = _share(fitted["stages"][saved.stages[-1].name]["answered"])
+        lines.append(f"It abstains on {share} of the rows.")
+    return [*lines, *_saving(fitted), _guarantee(fitted)]
+
+
+def routes(found: Routes) -> list[str]:
+    summary = found.to_dict()
+    if not summary["rows"]:
+        return ["No rows"]
+    done, price = sum(summary["answered_by"].values()), _price(summary["price"])
+    who = ", ".join(f"{name} {count}" for name, count in summary["answered_by"].items())
+    line = f"Finished {done} of {summary['rows']} rows" + (f" ({who})" if who else "")
+    lines = [f"{line}; mean price {price}{' so far' if summary['next'] else ''}"]
+    return lines + [f"Next: run {name} on {count} rows" for name, count in summary["next"].items()]
+
+
+def _chain(rule: schemas.Chain, saved: list[schemas.Stage]) -> list[str]:
+    lines = []
+    for i, (index, threshold) in enumerate(zip(rule.order, rule.thresholds, strict=True)):
+        stage = saved[index]
+        verb = "abstain" if stage.kind == "abstain" else f"ask {stage.name}"
+        start = f"Otherwise {verb}" if i else f"{verb[0].upper()}{verb[1:]}"
+        if len(rule.order) == 1:
+            return [f"{start} on every row."]
+        last = i == len(rule.order) - 1
+        keep = "" if last else f", and keep its answer if {_condition(stage, float(threshold))}"
+        lines.append(f"{start}{'' if i else ' first'}{keep}.")
+    return lines
+
+
+def _condition(stage: schemas.Stage, threshold: float) -> str:
+    if threshold == np.inf:
+        return "it gives one"
+    if "confidence" in stage.log_columns:
+        return f"its confidence is above {0 - threshold:.7g}"
+    if "score" in stage.log_columns:
+        return f"its score is below {threshold:.7g}"
+    return f"its other classes' probability is below {np.exp(-np.logaddexp(0, -threshold)):.4g}"
+
+
+def _learned(rule: schemas.Learned, figures: dict[str, dict[str, float]]) -> list[str]:
+    first = {name: x["first"] for name, x in figures.items() if x["first"]}
+    who = " or ".join(
+        f"{name} ({_share(x)})" if len(first) > 1 else name for name, x in first.items()
+    )
+    evidence = [
+        "scores",
+        *(["answers"] if rule.classes is not None else []),
+        *(["features"] if rule.hints else []),
+    ]
+    return [
+        f"Ask {who} first. From the {' and '.join(evidence)} seen so far, a learned rule then "
+        "keeps one of the answers, or asks another model."
+    ]
+
+
+def _saving(fitted: dict[str, Any]) -> list[str]:
+    price, other, name = fitted["price"], fitted["baseline_price"], fitted["baseline"]
+    low, high = map(_price, fitted["price_interval"])
+    interval = "" if low == high else f" (95% interval {low} to {high})"
+    change = price / other - 1 if other else 0
+    saved = (
+        f": {abs(change):.0%} {'less' if change < 0 else 'more'}" if abs(change) >= 0.005 else ""
+    )
+    own, theirs = (_figure(fitted, fitted[x]) for x in ("loss", "baseline_loss"))
+    rows = (
+        "held-out rows"
+        if "budget" in fitted["target"]
+        else f"the {fitted['measured_rows']} rows that tested it"
+    )
+    return [
+        f"A row costs {_price(price)}{interval}, against {_price(other)} for {name} alone{saved}.",
+        f"On {rows}, its {measure(fitted)} is {own}, against {theirs}.",
+    ]
+
+
+def _guarantee(fitted: dict[str, Any]) -> str:
+    target, name = fitted["target"], fitted["baseline"]
+    if "budget" in target:
+        return "Nothing is guaranteed: these are estimates. --within or --risk gives a certificate."
+    value, plain = target.get("within", target.get("risk")), fitted["loss_name"] != "zero_one"
+    bound = exact(value, percent=not plain)
+    if fitted["judged_by"] == "baseline":
+        claim = f"it disagrees with {name} on at most {bound} of the rows"
+    elif "risk" in target:
+        claim = f"its {'mean loss' if plain else 'error'} is at most {bound}"
+    elif plain:
+        claim = f"its mean loss is at most {bound} above that of {name}"
+    else:
+        points = "point" if bound == "1%" else "points"
+        claim = f"its accuracy is at most {bound[:-1]} {points} below that of {name}"
+    if not fitted["certified"]:
+        return (
+            f"No cheaper cascade could be certified, so the router is {name} alone. More rows, or "
+            "a larger --within, may find one."
+        )
+    sure = confidence(target["delta"])
+    return f"Certified: on new rows from the same source, {claim}, with {sure} confidence."
+
+
+def _figure(fitted: dict[str, Any], loss: float) -> str:
+    return f"{1 - loss:.2%}" if fitted["loss_name"] == "zero_one" else f"{loss:#.4g}"
+
+
+def _price(value: float) -> str:
+    return f"{value:.4g}" if value < 1e4 else f"{value:,.0f}"
+
+
+def _share(value: float) -> str:
+    return "<0.1%" if 0 < value < 0.001 else f"{value:.1%}"
