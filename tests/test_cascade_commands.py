@@ -148,7 +148,9 @@ def test_a_stage_that_counts_from_one_keeps_its_base(router, classes):
     )
     some = NEW[NEW["label"] >= 2]  # where no stage says 0
     one, other = workflow.route(found, mixed(some)), workflow.route(router, logs(some))
-    assert_array_equal(np.c_[one.called, one.prediction], np.c_[other.called, other.prediction])
+    assert_array_equal(one.called, other.called)
+    labels = np.array(list("1234")) if classes is None else WORDS
+    assert_array_equal(one.prediction, labels[other.prediction.astype(int)])
 
 
 def test_full_outputs_a_log_and_a_person_together(run):
@@ -171,7 +173,7 @@ def test_full_outputs_a_log_and_a_person_together(run):
     given = ["--stage", "small", "small.csv", "--stage", "person", "people.csv:said"]
     run.json("route", "c.json", *given, "--out", "routes.csv")
     sent = (routes()["answered_by"] == "person").to_numpy()
-    assert_array_equal(routes()["class"], WORDS[np.where(sent, label, chance.argmax(-1))])
+    assert_array_equal(routes()["prediction"], WORDS[np.where(sent, label, chance.argmax(-1))])
     assert 0.2 < sent.mean() <= 0.3 and chance.max(-1)[sent].mean() < chance.max(-1)[~sent].mean()
     np.save("logits.npy", np.log(chance + 0.01) + 3)
     refusal = run.refusal("route", "c.json", "--stage", "small", "logits.npy", "--out", "r.csv")
@@ -219,6 +221,7 @@ def test_a_logged_price_multiplies_the_stage_s():
     found = workflow.cascade([("a", 0.5, SMALL | {"price": tokens}), ("b", 9, LARGE)], budget=4)
     assert found.fitted["stages"]["a"]["price"] == pytest.approx(0.5 * tokens.mean())
     new = workflow.route(found, {"a": {"confidence": [0.9, 0.1], "price": [8, 100]}})
+    assert workflow.route(found, {"a": {"confidence": [np.nan], "price": [np.nan]}}).price == 0
     assert new.price.tolist() == [4, 50] and new.next.tolist() == ["", "b"]
     assert "its mean is used" in workflow.route(found, {"a": {"confidence": [0.9]}}).warnings[0]
 
@@ -251,6 +254,64 @@ def test_a_shuffled_model_is_named():
     graded = [(name, 1, {"correct": x}) for name, x in zip("abc", right, strict=True)]
     graded.append(("d", 1, {"correct": rng.permutation(right[0])}))
     assert workflow.cascade(graded, budget=1).fitted["warnings"][0].startswith("d looks misaligned")
+
+
+def test_a_prediction_of_the_ignored_label_is_a_wrong_answer():
+    label = np.arange(1000) % 4
+    small = {"confidence": SURE[::-1] ** 2, "prediction": np.where(SURE * 999 % 5 < 1, 3, label)}
+    stages = {"small": (1, small), "large": (10, label)}
+    found = workflow.cascade(stages, label, ignore_label=3, within=0.02)
+    said = workflow.route(found, {"small": small, "large": label}).prediction.astype(int)
+    assert (said != label)[label != 3].mean() <= 0.02 and not found.fitted["warnings"]
+    with pytest.raises(ValueError, match="needs --labels"):
+        workflow.cascade(stages, ignore_label=3)
+
+
+def test_rows_without_the_baseline_s_answer_are_left_out():
+    large = np.where(np.arange(1000) % 5, 1.0, np.nan)
+    stages = {"small": (1, {"confidence": SURE, "prediction": SURE > 0.3}), "large": (9, large)}
+    fitted = workflow.cascade(stages, risk=0.1).fitted
+    assert (fitted["rows"], fitted["stages"]["large"]["accuracy"]) == (800, 1)
+    assert "left out" in fitted["warnings"][0]
+
+
+def test_a_person_s_column_is_remembered_and_never_guessed(run, write):
+    frame = pd.DataFrame({"confidence": SURE, "prediction": np.where(SURE > 0.3, "yes", "no")})
+    frame.assign(human="yes").to_csv("all.csv", index=False)
+    workflow.cascade({"s": (1, "all.csv:confidence=confidence,prediction"), "h": (9, "all.csv:human")}, budget=4, out="c.json")
+    first = {"id": [16, 17], "confidence": [0.1, 0.1], "prediction": ["no", "no"]}
+    sheet = write("h.csv", "id,confidence,prediction,human", "17.0,0.1,no,NA", "16.0,0.1,no,3.0")
+    assert workflow.route("c.json", {"s": first, "h": sheet}).prediction.tolist() == ["3.0", "NA"]
+    with pytest.raises(ValueError, match="pick the answers"):
+        workflow.route("c.json", {"s": first, "h": write("h.csv", "id,price,answer", "16,1,yes")})
+
+
+@pytest.mark.parametrize("suffix", ["npz", "csv"])
+def test_ids_that_look_like_decimals_or_lie_in_an_archive_are_matched(router, run, suffix):
+    new, given = NEW.assign(id=[f"2401.{i:05}" for i in range(200)]), {}
+    for i, name in enumerate(PRICES):
+        own, given[name] = (
+            log(new.sample(frac=1, random_state=i) if i else new, name),
+            f"{name}.{suffix}",
+        )
+        np.savez(name, **own)
+        pd.DataFrame(own).to_csv(f"{name}.csv", index=False)
+    assert_array_equal(workflow.route(router, given)[:4], workflow.route(router, logs(new))[:4])
+
+
+def test_a_frame_s_index_names_its_rows(router):
+    frames = {x: pd.DataFrame(y).drop(columns="id")[::-1] for x, y in logs(NEW).items()}
+    expected = workflow.route(router, frames)
+    assert expected.id[0] == "199"
+    later = {x: frames[x][[x in y for y in expected.called]] for x in ("low", "high")}
+    for given, how in ((later, "id"), ({x: y.assign(id=y.index) for x, y in later.items()}, None)):
+        assert_array_equal(workflow.route(router, frames | given, align=how)[:4], expected[:4])
+
+
+def test_a_batch_of_nothing_but_failed_calls_is_sent_on(run, write):
+    chance = np.random.default_rng(0).dirichlet([1] * 3, 50)
+    found = workflow.cascade({"a": (1, chance), "b": (9, chance.argmax(-1))}, budget=2)
+    assert workflow.route(found, {"a": write("a.jsonl", {"top": None})}).next.tolist() == ["b"]
 
 
 TWO = ["--stage", "a", 1, "all.csv:gate_*", "--stage", "b"]

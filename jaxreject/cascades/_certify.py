@@ -107,10 +107,10 @@ def certified(problem: Problem, within: float, delta: float, baseline: int | Non
 
 def alone(problem: Problem, stage: int) -> Cascade:
     count = problem.loss.shape[1]
-    if not isinstance(stage, int | np.integer) or not -count <= stage < count:
+    if np.asarray(stage).dtype.kind not in "iu" or np.ndim(stage) or not -count <= stage < count:
         raise ValueError(f"baseline must be a stage from 0 to {count - 1}, or None, not {stage!r}")
     always = np.full(3, np.inf, problem.stages.score.dtype)
-    return problem.cascade(Chain(np.full(3, stage % count, np.int32), always))
+    return problem.cascade(Chain(np.full(3, int(stage) % count, np.int32), always))
 
 
 def _candidates(search: Search, claim: _Claim, baseline: int | None) -> list[Cascade]:
@@ -124,7 +124,7 @@ def _candidates(search: Search, claim: _Claim, baseline: int | None) -> list[Cas
     budgets = search.least_price + (most - search.least_price) * steps
     found = [search.near_budget(x) for x in budgets]
     if baseline is not None:  # these differ from the baseline in few rows, so they pass easily
-        found += search.ending_in(baseline % fitting.loss.shape[1], budgets)
+        found += search.ending_in(int(baseline) % fitting.loss.shape[1], budgets)
     found = list({x[1:]: x for x in found if x.price <= most}.values())
 
     def doubt(candidate: Candidate) -> float:

@@ -14,7 +14,8 @@ from jaxreject.cascades._rules import Learned
 
 _MOST_CALLS = 3  # a row; a fourth added more noise than it gained
 _MOST_USED = 6
-_TRADEOFFS = 1024
+_STRIDE = 16  # trade-offs between those of the coarse search
+_TRADEOFFS = 64 * _STRIDE + 1
 _GLANCE = 10_000  # rows, for choosing among many stages
 
 
@@ -46,15 +47,30 @@ class Routers:
 
         One trade-off for all would leave wide gaps in price where the best first stage changes.
         """
-        cheapest = self.at(self._tradeoffs[-1])
-        return [self._dearest(i, budget) for i, x in enumerate(cheapest) if x.price <= budget]
+        cheapest, last = self._rung(_TRADEOFFS - 1), _TRADEOFFS - 1
+        starts = [i for i, x in enumerate(cheapest) if x.price <= budget]
+        rungs = {i: self._first_within(budget, i, range(0, last + 1, _STRIDE)) for i in starts}
 
-    def _dearest(self, start: int, budget: float) -> Router:
-        def keeps_to_it(tradeoff: float) -> bool:
-            return self.at(tradeoff)[start].price <= budget
+        def promise(start: int) -> float:
+            ends = [self._rung(x)[start] for x in (rungs[start], max(rungs[start] - _STRIDE, 0))]
+            return float(np.interp(budget, [x.price for x in ends], [x.loss for x in ends]))
 
-        least = bisect.bisect_left(self._tradeoffs, True, hi=_TRADEOFFS - 1, key=keeps_to_it)
-        return self.at(self._tradeoffs[least])[start]
+        # A fine search is dear, so only the likeliest first stage gets one.
+        if (best := min(starts, key=promise, default=None)) is not None:
+            finer = range(max(rungs[best] - _STRIDE + 1, 0), rungs[best] + 1)
+            rungs[best] = self._first_within(budget, best, finer)
+        return [self._rung(x)[start] for start, x in rungs.items()]
+
+    def _rung(self, position: int) -> list[Router]:
+        return self.at(self._tradeoffs[position])
+
+    def _first_within(self, budget: float, start: int, rungs: range) -> int:
+        """The last of the rungs is known to keep to the budget."""
+
+        def keeps_to_it(position: int) -> bool:
+            return self._rung(position)[start].price <= budget
+
+        return rungs[bisect.bisect_left(rungs, True, hi=len(rungs) - 1, key=keeps_to_it)]
 
     def rule(self, router: Router) -> Learned:
         return self._learner.rule(router.weights, router.first, router.tradeoff)

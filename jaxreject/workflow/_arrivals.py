@@ -34,7 +34,6 @@ class Arrivals(NamedTuple):
     columns: list[Column]
     answers: list[np.ndarray]  # as text
     features: np.ndarray | None
-    class_names: tuple[str, ...]
     inputs: dict[str, dict[str, str]]
     warnings: list[str]
 
@@ -53,15 +52,14 @@ def read(reading: Reading, given: dict[str, Any], features: Any) -> Arrivals:
     warnings = [x for data in datasets.values() for x in data.warnings] + list(
         extra.warnings if extra else ()
     )
-    titles = _class_names(saved)
     if not sources and not extra:
-        return Arrivals(np.empty(0, object), np.empty(0), [], [], None, titles, {}, [])
+        return Arrivals(np.empty(0, object), np.empty(0), [], [], None, {}, [])
     whole = _whole(sources, extra)
     spread = [_spread(x, datasets.get(x.name), whole, reading) for x in saved.stages]
     known, columns, said = zip(*spread, strict=True)
     values = extra.take(np.argsort(align.among(extra, whole, how))) if extra else None
-    ids = align.names_of_rows(whole, how)
-    return Arrivals(ids, np.stack(known, -1), [*columns], [*said], values, titles, inputs, warnings)
+    ids = align.names_of_rows(whole)
+    return Arrivals(ids, np.stack(known, -1), [*columns], [*said], values, inputs, warnings)
 
 
 @contextlib.contextmanager
@@ -79,7 +77,9 @@ def _about(what: str) -> Iterator[None]:
 def _dataset(reading: Reading, stage: schemas.Stage, given: Any, words: dict[str, int]) -> Dataset:
     columns: dict[str, str | None] = dict(stage.log_columns.items())
     if stage.kind == LOG and not columns.keys() & set(roles.SCORES):
-        source = _unscored(stage, given, reading.options, Expected(log_columns=columns))
+        source = _unscored(
+            stage, given, reading.options, Expected(log_columns=columns, words=stage.words)
+        )
         rows, warnings = np.arange(source.rows), list(source.warnings)
         data = Dataset(Model(source, LOG), None, None, rows, None, None, {}, {}, None, warnings)
     else:
@@ -90,10 +90,14 @@ def _dataset(reading: Reading, stage: schemas.Stage, given: Any, words: dict[str
             column_class=stage.column_class,
             log_columns=columns or None,
             columns=stage.columns,
+            words=stage.words,
             insisted=["model"] if stage.insisted else [],
         )
         own: ReadOptions = {"kind": None, "classes": None} if stage.kind == LOG else {}
         data = loading.load({"model": given}, reading.options | own, expected)
+        if (source := data.model.source).name == "model":  # as one in memory is called
+            source = dataclasses.replace(source, name=f"stage {stage.name}")
+            data = dataclasses.replace(data, model=data.model._replace(source=source))
     return _with_answers(data, stage, reading, words) if stage.kind == LOG else data
 
 
@@ -127,10 +131,7 @@ def _with_answers(
         classes = dataclasses.replace(
             source, shape=(source.rows, saved.classes), titles=titles or None
         )
-        options: ReadOptions = {
-            "label_base": stage.label_base,
-            "ignore_label": reading.options.get("ignore_label"),
-        }
+        options: ReadOptions = {"label_base": stage.label_base}
         numbers = answers.number({"model": source}, classes, options).numbers["model"]
     elif "prediction" in stage.log_columns:
         numbers = answers.renumber(source, stage.label_base, words)
@@ -183,13 +184,16 @@ def _spread(
     if own.prediction is not None and column.prediction is not None:
         column.prediction[at] = own.prediction
     if own.prediction is not None and reading.saved.classes:
-        said[at] = own.prediction.astype(str)
+        said[at] = _class_names(reading.saved)[own.prediction]
     elif source.log and "prediction" in source.log.values:
-        said[at] = answers.as_text(source, stage.label_base)
+        step = reading.saved.label_base - (stage.label_base or 0)
+        said[at] = answers.as_text(source, step if "prediction" in stage.log_columns else 0)
     return known, column, said
 
 
-def _class_names(saved: schemas.Cascade2) -> tuple[str, ...]:
-    titles = saved.class_names or []
-    named = len(titles) == saved.classes and names.numbers(titles) != list(range(len(titles)))
-    return names.classes(titles) if named else ()
+def _class_names(saved: schemas.Cascade2) -> np.ndarray:
+    """As the labels would give them, and then a blank for no answer."""
+    titles, numbers = saved.class_names or [], np.arange(saved.classes or 0) + saved.label_base
+    named = len(titles) == saved.classes and names.numbers(titles) is None
+    own = len(titles) == saved.classes and not saved.label_base and names.numbers(titles)
+    return np.array([*map(str, names.classes(titles) if named else own or numbers), ""], object)

@@ -86,9 +86,9 @@ class Decisions(NamedTuple):
 class Routes(NamedTuple):
     """The result of `route`: one entry a row, all text but the `price`.
 
-    A finished row has the stage that it was `answered_by`, and that stage's `prediction` if known;
-    with a list of classes, that is the class's number from 0. An unfinished row has the stage that
-    it needs `next`. `called` joins the stages asked so far with "+", and `price` is their total.
+    A finished row has the stage that it was `answered_by`, and that stage's `prediction` if known,
+    named or numbered as the classes are. An unfinished row has the stage that it needs `next`.
+    `called` joins the stages asked so far with "+", and `price` is their total.
     """
 
     id: np.ndarray

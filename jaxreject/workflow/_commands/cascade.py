@@ -80,16 +80,19 @@ def _fit(
     seed: int,
 ) -> Router:
     columns = {x.name: stages.column(read.datasets[x.name], x.price) for x in offered}
+    features, rows, left_out = read.first.features, np.ones(read.first.rows, bool), []
     if unlabelled := all(x.loss is None for x in columns.values()):
         baseline = baseline or max(reversed(columns), key=lambda x: columns[x].price.mean())
-        columns = stages.judged_by(columns, baseline)
-    warnings, features = _warnings(read, columns), read.first.features
+        rows = ~np.isnan(columns[baseline].score)
+        left_out = stage_warnings.about_baseline(baseline, rows)
+        columns = stages.judged_by({name: x.at(rows) for name, x in columns.items()}, baseline)
+    warnings = _warnings(read, columns) + left_out
     saved = [_stage(x, read, columns[x.name]) for x in offered]
     if abstain is not None:
-        columns[ABSTAIN] = stages.abstaining(read.first.rows, abstain)
+        columns[ABSTAIN] = stages.abstaining(int(rows.sum()), abstain)
         saved.append(schemas.Stage(ABSTAIN, abstain, "abstain"))
 
-    values = features.take(read.first.kept) if features else None
+    values = features.take(read.first.kept[rows]) if features else None
     given = stages.side_by_side(list(columns.values()), values)
     names, loss = list(columns), np.array([x.loss for x in columns.values()], float).T
     problem = routing.problem(given, loss, target, abstain is not None, seed)
@@ -145,9 +148,12 @@ def _stage(offer: Offer, read: Panel, column: Column) -> schemas.Stage:
     source, base = data.model.source, read.bases[offer.name]
     own: dict[str, Any] = {"name": offer.name, "price": offer.price, "kind": data.model.kind}
     if source.log:
-        titles = {r: x for r, x in source.log.titles.items() if r not in ("correct", "loss")}
+        # A grade is read from new rows only where nothing else shows that the call was made.
+        told = source.log.titles.keys() - {"correct", "loss", "price"}
+        titles = {r: x for r, x in source.log.titles.items() if r in {*told, "price"} or not told}
+        words = source.log.values.get("prediction", np.empty(0)).dtype == object
         mean = float(column.price.mean()) if "price" in titles else None
-        own |= {"log_columns": titles, "label_base": base, "mean_price": mean}
+        own |= {"log_columns": titles, "words": bool(words), "label_base": base, "mean_price": mean}
     else:
         own |= {"titles": list(source.titles or ()) or None, "columns": source.width}
         own |= {"column_class": source.column_class, "insisted": bool(data.insisted())}
@@ -166,6 +172,7 @@ def _router(
         stages=saved,
         classes=read.first.classes,
         class_names=list(read.classes.titles or ()) or None if read.classes else None,
+        label_base=1 if read.label_base else 0,
         answers={word: x for word, x in read.words.items() if x in common},
         feature_names=list(features.titles or ()) or None
         if features and feature_width(found)

@@ -53,7 +53,7 @@ def route(
     if features is not None and not width:
         routes.warnings.append("--features was not read: the cascade does not use it")
     if out is not None:
-        write_csv(out, _table(routes, found))
+        write_csv(out, dict(zip(Routes._fields[:6], routes[:6], strict=True)))
     return routes
 
 
@@ -101,11 +101,3 @@ def _about_routes(router: Router, found: Arrivals, turn: np.ndarray, lost: np.nd
                 "failed calls; leave out any row that it has not been run on yet"
             )
     return [*warnings, *([f"every model failed on {lost.sum()} rows"] if lost.any() else [])]
-
-
-def _table(routes: Routes, found: Arrivals) -> dict[str, np.ndarray]:
-    table = dict(zip(Routes._fields[:6], routes[:6], strict=True))
-    if found.class_names:
-        named = {str(i): x for i, x in enumerate(found.class_names)}
-        table["class"] = np.array([named.get(x, "") for x in routes.prediction], object)
-    return table

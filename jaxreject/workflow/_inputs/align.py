@@ -95,19 +95,25 @@ def _positions(wanted: np.ndarray, ids: np.ndarray) -> np.ndarray:
     return np.array([position[x] for x in wanted])
 
 
-def names_of_rows(source: Source, how: str | None) -> np.ndarray:
-    """Its ids; or its index, if rows are to be matched by that; or else its rows' numbers."""
-    own = source.index if source.ids is None and how == "id" else source.ids
-    return np.arange(source.rows).astype(str).astype(object) if own is None else own
+def names_of_rows(source: Source) -> np.ndarray:
+    """Its ids; or a frame's index of distinct numbers; or else its rows' numbers."""
+    index = () if source.index is None else source.index
+    if source.ids is not None:
+        return source.ids
+    if len(set(index)) == source.rows and all(x.isdecimal() for x in index):
+        return np.asarray(index)
+    return np.arange(source.rows).astype(str).astype(object)
 
 
 def among(source: Source, whole: Source, how: str | None) -> np.ndarray:
     """Where each row stands in `whole`, of which the source may hold only some, in any order."""
     own = source.index if source.ids is None and how == "id" else source.ids
-    every = names_of_rows(whole, how)
+    every = names_of_rows(whole)
+    if own is not None and own[0] not in set(every) and all(x.endswith(".0") for x in own):
+        own = np.array([x[:-2] for x in own], object)  # whole numbers, after a merge in pandas
     if source.rows == whole.rows:
-        by_number = whole.ids is None and own is not None and set(own) == set(every)
-        if how == "position" or not by_number:
+        named = own is not None and len(set(own)) == own.size and set(own) == set(every)
+        if how == "position" or not named:
             order = _order(source, whole, how)
             return np.arange(whole.rows) if order is None else np.argsort(order)
     if own is None or how == "position":
@@ -115,18 +121,20 @@ def among(source: Source, whole: Source, how: str | None) -> np.ndarray:
             f"{source.name} has {source.rows} of the {whole.rows} rows of {whole.name}, and no ids "
             "to say which; add the column id from the routes, or give --id-column or --align id"
         )
-    _check_ids(source, own, whole, set(every))
-    _check_ids(whole, every, source, set(every))
+    _check_ids(source, own, whole, set(every), "give each row its id from the routes")
+    _check_ids(whole, every, source, set(every), "give each row an id of its own")
     return _positions(own, every)
 
 
-def _check_ids(holder: Source, ids: np.ndarray, partner: Source, known: set[str]) -> None:
+def _check_ids(
+    holder: Source, ids: np.ndarray, partner: Source, known: set[str], cure: str | None = None
+) -> None:
     value, count = Counter(ids).most_common(1)[0]
     lost = next((i for i, x in enumerate(ids) if x not in known), None)
     if count > 1 or lost is not None:
         problem = f"{holder.name}: id {value!r} occurs {count} times"
-        cure = "mend the ids, or give --id-column or --align position"
+        usual = "mend the ids, or give --id-column or --align position"
         if lost is not None:
             problem = f"{holder.place(lost)}: id {ids[lost]!r} is not in {partner.name}"
-            cure = f"{cure}, or --align shared to keep the rows that both have"
-        raise ValueError(f"{problem}; {cure}")
+            usual = f"{usual}, or --align shared to keep the rows that both have"
+        raise ValueError(f"{problem}; {cure or usual}")

@@ -25,11 +25,16 @@ class Numbered(NamedTuple):
     bases: dict[str, int | None] | None = None  # what each log's predictions were counted from
 
 
-def number(sources: dict[str, Source], classes: Source | None, options: ReadOptions) -> Numbered:
-    """Number the labels and logs among `sources`, by the `classes` of a distribution if any."""
+def number(
+    sources: dict[str, Source], classes: Source | None, options: ReadOptions, padded: bool = True
+) -> Numbered:
+    """Number the labels and logs among `sources`, by the `classes` of a distribution if any.
+
+    If logs may be `padded`, a prediction that is the ignored label counts as blank.
+    """
     given = {name: x for name, x in sources.items() if name == "labels" or _predicts(x)}
     if classes is None:
-        return _by_spelling(given, sources["model"], options)
+        return _by_spelling(given, sources["model"], options, padded)
     ignore, base = options.get("ignore_label"), options.get("label_base")
     found, bases, sure = {}, {}, True
     if "labels" in given:
@@ -37,7 +42,7 @@ def number(sources: dict[str, Source], classes: Source | None, options: ReadOpti
     ignored = found.get("labels", np.zeros(classes.rows)) == IGNORED
     for name, log in given.items():
         values = _predictions(log)
-        blank = is_blank(values) | ignored | _is_ignored(log, ignore)
+        blank = is_blank(values) | ignored | _is_ignored(log, ignore if padded else None)
         filled = in_memory(log.name, np.where(blank, values[blank.argmin()], values))
         found[name] = np.full(values.size, -1, np.int32)
         if not blank.all():
@@ -51,18 +56,18 @@ def number(sources: dict[str, Source], classes: Source | None, options: ReadOpti
 def renumber(log: Source, base: int | None, words: dict[str, int]) -> np.ndarray:
     """A new log's answers by the numbers in `words`, which gains a number for each other answer."""
     spelled, inverse = _spellings(_predictions(log))
-    spelled = _from_zero(spelled) if base == 1 else spelled
+    spelled = _counted_on(spelled, -1) if base == 1 else spelled
     numbers = [words.setdefault(x, -2 - len(words)) if x else -1 for x in spelled]
     return np.array(numbers)[inverse]
 
 
-def as_text(log: Source, base: int | None) -> np.ndarray:
-    """Words as they were written, and numbers counted as the other stages' are."""
+def as_text(log: Source, step: int) -> np.ndarray:
+    """Words as they were written, and numbers moved by `step`."""
     values = _predictions(log)
-    if values.dtype == object and base != 1:
+    if values.dtype == object and not step:
         return values
     spelled, inverse = _spellings(values)
-    return np.array(_from_zero(spelled) if base == 1 else spelled, object)[inverse]
+    return np.array(_counted_on(spelled, step), object)[inverse]
 
 
 def kept(sources: dict[str, Source], numbered: Numbered, options: ReadOptions) -> np.ndarray:
@@ -94,12 +99,16 @@ def _predictions(source: Source) -> np.ndarray:
     return source.whole().ravel() if source.log is None else source.log.values["prediction"]
 
 
-def _by_spelling(given: dict[str, Source], model: Source, options: ReadOptions) -> Numbered:
+def _by_spelling(
+    given: dict[str, Source], model: Source, options: ReadOptions, padded: bool
+) -> Numbered:
     """With no list of classes, any answer may occur: a word, a number or a sentence."""
     if "labels" in given:
         labels.check_one_a_row(given["labels"], model)
     spelled = {name: _spellings(_predictions(x)) for name, x in given.items()}
-    words = _comparable({name: x for name, (x, _) in spelled.items()}, given, options)
+    words = _unpadded({name: x for name, (x, _) in spelled.items()}, given, options, padded)
+    shifts = _shifted(words, options)
+    words |= {name: _counted_on(words[name], -1) for name in shifts}
     _check_shared(given, {name: set(x) - {""} for name, x in words.items()})
     every = {x for side in words.values() for x in side} - {""}
     counted = bool(every) and all(x.isdecimal() and len(x) < 7 for x in every)
@@ -109,7 +118,6 @@ def _by_spelling(given: dict[str, Source], model: Source, options: ReadOptions) 
         for name, (_, inverse) in spelled.items()
     }
     unsure = counted and options.get("label_base") is None
-    shifts = _shifted({name: x for name, (x, _) in spelled.items()}, options)
     bases: dict[str, int | None] = dict.fromkeys(shifts, 1)
     return Numbered(numbers, unsure, _about_padding(given, words), position, bases)
 
@@ -138,29 +146,29 @@ def _spelling(text: str) -> str:
     return digits.rstrip("0").rstrip(".") if "." in digits else digits
 
 
-def _comparable(
-    words: dict[str, list[str]], given: dict[str, Source], options: ReadOptions
+def _unpadded(
+    words: dict[str, list[str]], given: dict[str, Source], options: ReadOptions, padded: bool
 ) -> dict[str, list[str]]:
-    """Without the ignored label, and with every side counted from the same number."""
+    """With a blank for the ignored label."""
     if "" in words.get("labels", ()):
         raise ValueError(f"{given['labels'].name} has a row with no label")
     ignore = str(options.get("ignore_label"))
-    words = {name: ["" if x == ignore else x for x in side] for name, side in words.items()}
+    sides = [name for name in words if padded or name == "labels"]
+    words = words | {name: ["" if x == ignore else x for x in words[name]] for name in sides}
     if not any(words.get("labels", "?")):
         raise ValueError(f"every label in {given['labels'].name} is the ignored label")
-    return words | {name: _from_zero(words[name]) for name in _shifted(words, options)}
+    return words
 
 
 def _shifted(words: dict[str, list[str]], options: ReadOptions) -> list[str]:
     """The sides that count from 1 while another counts from 0."""
-    zero = options.get("ignore_label") != 0 and any("0" in side for side in words.values())
-    if options.get("label_base") != 1 or not zero:
+    if options.get("label_base") != 1 or not any("0" in side for side in words.values()):
         return []
     return [name for name, side in words.items() if "0" not in side]
 
 
-def _from_zero(side: list[str]) -> list[str]:
-    return [str(int(x) - 1) if x.isdecimal() else x for x in side]
+def _counted_on(side: list[str], step: int) -> list[str]:
+    return [str(int(x) + step) if x.isdecimal() else x for x in side]
 
 
 def _about_padding(given: dict[str, Source], words: dict[str, list[str]]) -> tuple[str, ...]:

@@ -49,7 +49,7 @@ def labels(sheet: Sheet, key: str | None) -> Source:
         values = classes_of(table, chosen[0])
         if (blank := is_blank(values)).any():
             raise ValueError(f"{table.place(int(blank.argmax()), chosen[0])}: no label")
-        return sheet.describe(_column(sheet, values, chosen[0]), key)
+        return sheet.beside(chosen).describe(_column(sheet, values, chosen[0]), key)
     if len(chosen) > 1 and all(is_words(table, i) for i in chosen):
         table = dataclasses.replace(table, columns=list(map(from_true_and_false, table.columns)))
     several = sum(is_titled_label(sheet, i) for i in chosen) > 1
@@ -79,6 +79,7 @@ def answers(sheet: Sheet, key: str | None, taken: Sequence[int]) -> Source | Non
         raise ValueError(
             f"{table.name}: pick the answers as FILE:COLUMN from {sheet.listed(chosen)}"
         )
+    sheet = sheet.beside(chosen)
     unused = [] if key else [i for i in sheet.data if i != chosen[0]]
     return sheet.describe(_column(sheet, classes_of(table, chosen[0]), chosen[0]), key, unused)
 

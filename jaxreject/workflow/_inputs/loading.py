@@ -92,6 +92,8 @@ def _model_with_classes(sources: Sources, options: ReadOptions, expected: Expect
     )
     if model.log:
         return model
+    if (expected.classes or 0) > 2 and model.width == 1:
+        model = _if_blank(model, expected.classes or 0)
     fitted = classes.Owner(classes.REJECTOR, expected.titles, expected.column_class)
     owner = None if expected.kind in (None, outputs.LOG) else fitted
     model = classes.arranged(model, titles, options.get("label_base"), owner)
@@ -99,6 +101,18 @@ def _model_with_classes(sources: Sources, options: ReadOptions, expected: Expect
         return model
     return listings.widened(
         model, unlisted(model, sources.get("labels"), [sources.get("reference")])
+    )
+
+
+def _if_blank(column: Source, width: int) -> Source:
+    """A batch in which every call failed shows no classes."""
+    if not column.is_real or not np.isnan(column.whole().astype(float)).all():
+        return column
+    return dataclasses.replace(
+        column,
+        shape=(column.rows, width),
+        take=lambda picked: np.repeat(column.take(picked), width, -1),
+        titles=None,
     )
 
 

@@ -51,22 +51,12 @@ def from_mapping(given: Mapping[str, Any], name: str) -> Source:
     return dataclasses.replace(found, **texts)
 
 
-def from_column(column: Source, role: str) -> Source:
+def from_column(column: Source, role: str, title: str | None = None) -> Source:
     """An array of any shape, or a table's column, as a log with that one role."""
-    found = source(column.name, {role: column.whole()}, {role: None})
+    found = source(column.name, {role: column.whole()}, {role: title})
     return dataclasses.replace(
         column, shape=found.shape, take=found.take, titles=None, log=found.log
     ).noting(role)
-
-
-def price(log: Source) -> np.ndarray | None:
-    """Each row's multiple of a stage's price, if the log has one."""
-    values = log.log.values.get("price") if log.log else None
-    if values is not None and not (fits := np.isfinite(values) & (values >= 0)).all():
-        row = int(fits.argmin())
-        found = "missing" if np.isnan(values[row]) else f"{values[row]:g}"
-        raise ValueError(f"{log.place(row)}: price is {found}, but must be 0 or more, and finite")
-    return values
 
 
 def outcome(log: Source, role: str, kept: np.ndarray) -> np.ndarray | None:

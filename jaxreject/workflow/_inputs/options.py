@@ -56,6 +56,7 @@ class Expected(NamedTuple):
     feature_names: Sequence[str] | None = None
     columns: int | None = None  # of the model's outputs
     insisted: Collection[str] = ()  # the inputs whose kind was given against the look of them
+    words: bool = False  # whether a log's predictions were text
 
 
 def class_names(given: Sequence[Any] | None) -> tuple[str, ...] | None:

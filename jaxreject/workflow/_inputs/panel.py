@@ -14,6 +14,7 @@ from jaxreject.workflow._inputs import (
     listings,
     loading,
     logs,
+    names,
     pairing,
 )
 from jaxreject.workflow._inputs.dataset import Dataset, Model
@@ -32,6 +33,7 @@ class Panel(NamedTuple):
     classes: Source | None  # whose classes number the answers
     words: dict[str, int]  # or else each answer's number
     bases: dict[str, int | None]  # what each stage's predictions were counted from
+    label_base: int
     warnings: list[str]
 
     @property
@@ -44,13 +46,15 @@ class Panel(NamedTuple):
 
 
 def load(stages: Mapping[str, Any], labels: Any, features: Any, options: ReadOptions) -> Panel:
+    if labels is None and options.get("ignore_label") is not None:
+        raise ValueError("--ignore-label needs --labels; without them, leave such rows out")
     # The checks that all commands share take the rows of the "model" for those of every input.
     keys = {name: f"stage {name}" if i else "model" for i, name in enumerate(stages)}
     sources = _read(stages, list(keys.values()), {"labels": labels, "features": features}, options)
     anchor, given = sources["model"], sources.get("labels")
     warnings = [x for source in sources.values() for x in source.warnings]
     known = _known_classes([sources[x] for x in keys.values()], options)
-    numbered = answers.number(sources, known, options)
+    numbered = answers.number(sources, known, options, padded=False)
     truth = numbered.numbers.get("labels")
     keep = np.ones(anchor.rows, bool) if truth is None else truth != IGNORED
     shared: dict[str, Any] = {
@@ -72,7 +76,16 @@ def load(stages: Mapping[str, Any], labels: Any, features: Any, options: ReadOpt
         datasets[name] = Dataset(model, **shared)
     _check_judged(datasets)
     bases = {name: (numbered.bases or {}).get(key) for name, key in keys.items()}
-    return Panel(datasets, known, numbered.words or {}, bases, [*warnings, *numbered.warnings])
+    warnings += numbered.warnings
+    return Panel(datasets, known, numbered.words or {}, bases, _base(numbered, options), warnings)
+
+
+def _base(numbered: answers.Numbered, options: ReadOptions) -> int:
+    """What to add to an answer's number to count it as the labels do."""
+    if numbered.words is None:
+        return options.get("label_base") or 0
+    shifted = numbered.bases or {}
+    return int("labels" in shifted if "labels" in numbered.numbers else bool(shifted))
 
 
 def as_stage(source: Source, options: ReadOptions) -> Source:
@@ -83,7 +96,9 @@ def as_stage(source: Source, options: ReadOptions) -> Source:
         return source
     values = source.whole().astype(np.float64) if source.is_real else np.zeros(1)
     whole = not (values[np.isfinite(values)] % 1).any()
-    return logs.from_column(source, "prediction") if whole else source
+    if names.is_correctness(source.title) and not options.get("kind"):
+        return logs.from_column(source, "correct", source.title)
+    return logs.from_column(source, "prediction", source.title or None) if whole else source
 
 
 def unanswered(log: Source) -> np.ndarray:
@@ -92,6 +107,19 @@ def unanswered(log: Source) -> np.ndarray:
     blank = {role: outputs.is_blank(x) for role, x in log.log.values.items() if role != "price"}
     told = [x for role, x in blank.items() if role not in ("correct", "loss")]
     return np.asarray(np.any(told or list(blank.values()), 0))
+
+
+def price_multiples(source: Source) -> np.ndarray | None:
+    """Of the stage's price, if its log has them. A failed call that gives none is free."""
+    if not source.log or "price" not in source.log.values:
+        return None
+    values = source.log.values["price"]
+    values = np.where(np.isnan(values) & unanswered(source), 0, values)
+    if not (fits := np.isfinite(values) & (values >= 0)).all():
+        row = int(fits.argmin())
+        found = "missing" if np.isnan(values[row]) else f"{values[row]:g}"
+        raise ValueError(f"{source.place(row)}: price is {found}, but must be finite and 0 or more")
+    return values
 
 
 def model_of(

@@ -53,6 +53,16 @@ class Sheet(NamedTuple):
             raise ValueError(f"{self.table.name} has no column {part!r}; it has {known}")
         return found
 
+    def beside(self, used: Sequence[int]) -> "Sheet":
+        """Once the columns in use are known, one titled as an id is no class, whatever it holds."""
+        spare = [i for i in self.data if i not in used and not is_vector(self.table.columns[i])]
+        ids = [i for i in spare if names.is_id(self.titles[i])][:1]
+        if self.ids is not None or not ids:
+            return self
+        return self._replace(
+            data=[i for i in self.data if i != ids[0]], ids=_marks(self.table, ids)
+        )
+
     def describe(self, source: Source, key: str | None, unused: Sequence[int] = ()) -> Source:
         """The source, with what the table knows of its rows."""
         left_out = [f"columns {self.listed(unused)} left out"] if unused else []

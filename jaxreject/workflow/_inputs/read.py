@@ -1,5 +1,6 @@
 """Opening every input of a command, with each file read once."""
 
+import dataclasses
 import functools
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -48,11 +49,10 @@ def read_all(given: dict[str, Any], options: ReadOptions, expected: Expected) ->
             continue
         name, held, located = request
         opened = from_files(*located[:2]) if located else opening.from_memory(held, name, hints)
-        titles |= (
-            {x for table in opened for x in table.names or ()}
-            if isinstance(opened, list)
-            else set()
-        )
+        if isinstance(opened, list):
+            titles |= {x for table in opened for x in table.names or ()}
+        elif isinstance(opened, Archive):
+            titles |= set(opened.keys)
         others = {x.name: x.key for x in requests if x is not request and x.shares_file(request)}
         readings.append(_readings(opened, request, others, options, expected))
     model, *rest = align.agree(readings)
@@ -96,6 +96,8 @@ def _readings(
 ) -> Iterator[Source]:
     if isinstance(opened, Lazy | Archive):
         found = _from_arrays(opened, request, expected)
+        if isinstance(opened, Archive) and (found.log or request.purpose == "stage"):
+            found = _with_ids(found, opened, options.get("id_column") or "id")
         fitted = [x for x in roles.SCORES if x in (expected.log_columns or ())]
         bare = request.purpose == "model" and expected.kind == LOG and not found.log
         yield logs.from_column(found, fitted[0]) if bare and found.width == 1 else found
@@ -124,6 +126,15 @@ def _from_arrays(opened: Lazy | Archive, request: _Request, expected: Expected) 
         return Source.of(opened.pick(key), called=key or "")
     arrays = {role: opened.pick(x).whole() for role, x in found.items()}
     return logs.source(f"{opened.name}:{key}" if key else opened.name, arrays, found)
+
+
+def _with_ids(source: Source, archive: Archive, key: str) -> Source:
+    if key not in archive.keys:
+        return source
+    ids = archive.pick(key).whole().ravel()
+    if ids.size != source.rows:
+        raise ValueError(f"{archive.name} needs one {key} for each of its {source.rows} rows")
+    return dataclasses.replace(source, ids=ids.astype(str).astype(object))
 
 
 def _roles_in(archive: Archive, request: _Request, expected: Expected) -> dict[str, str] | None:

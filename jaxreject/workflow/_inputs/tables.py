@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxreject._policy.outputs import LOG
-from jaxreject.workflow._formats.table import Table, classes_of, is_vector, numbers
+from jaxreject.workflow._formats.table import Table, classes_of, is_null, is_vector, numbers, texts
 from jaxreject.workflow._inputs import columns, logs, lookalikes, names, picking, roles
 from jaxreject.workflow._inputs.options import Expected
 from jaxreject.workflow._inputs.picking import Sheet
@@ -31,18 +31,17 @@ def read(
     if purpose == "features":
         return columns.features(sheet, key, taken, expected.feature_names)
     if stated := roles.stated(key, sheet.titles, table.name):
-        return _log(sheet, key, stated, deciding=expected.kind is not None)
+        return _log(sheet, key, stated, expected)
     if purpose == "extra":
         return columns.score(sheet, key, "the extra score")
     if purpose == "model" and expected.kind == LOG:
         return _known_log(sheet, key, expected)
-    fitted = expected.log_columns or {}
-    if purpose == "stage" and not key and fitted.get("prediction") in sheet.titles:
-        return _log(sheet, key, _remembered(sheet, fitted), deciding=True)
+    if purpose == "stage" and expected.log_columns is not None and not key:
+        return _known_answers(sheet, expected)
     titled = roles.titled(key, sheet.titles)
     if _is_log(sheet, key, titled, purpose, expected.titles):
         if not _is_class_one(sheet, titled):
-            return _log(sheet, key, titled, deciding=False)
+            return _log(sheet, key, titled, Expected())
         return columns.outputs(sheet, key, taken, [titled["confidence"]]).warning(
             f"{table.name}: confidence was read as the probability of class 1, as the prediction "
             "changes just where it passes 0.5; for a log, give FILE:confidence=A,prediction=B"
@@ -104,7 +103,7 @@ def _known_log(sheet: Sheet, key: str | None, expected: Expected) -> Source:
         found |= _remembered(sheet, fitted)
     if role in found:
         used = [x for x in (role, "prediction", "price") if x in found]
-        return _log(sheet, key, {x: found[x] for x in used}, deciding=True)
+        return _log(sheet, key, {x: found[x] for x in used}, expected)
     lone = columns.score(sheet, key, f"the {role}")
     alike = role == "confidence" and names.is_confidence(lone.title)
     if key is None and lone.title not in ("", "0") and not alike:  # pandas titles a series 0
@@ -115,23 +114,41 @@ def _known_log(sheet: Sheet, key: str | None, expected: Expected) -> Source:
     return logs.from_column(lone, role)
 
 
+def _known_answers(sheet: Sheet, expected: Expected) -> Source:
+    """For a stage that was fitted without a score. Among several columns, none is guessed."""
+    sheet, fitted = sheet.beside([]), expected.log_columns or {}
+    filled = [i for i in sheet.data if not is_null(sheet.table.columns[i])] or sheet.data
+    found = _remembered(sheet, {role: x or role for role, x in fitted.items()})
+    found = {role: x for role, x in found.items() if sheet.titles.index(x) in filled}
+    if not found.keys() - {"price"}:
+        if len(filled) != 1:
+            known = sheet.listed(filled)
+            raise ValueError(f"{sheet.table.name}: pick the answers as FILE:COLUMN from {known}")
+        title = sheet.titles[filled[0]]
+        found = {"correct" if names.is_correctness(title) else "prediction": title}
+    return _log(sheet, None, found, expected)
+
+
 def _remembered(sheet: Sheet, fitted: dict[str, str | None]) -> dict[str, str]:
     return {role: x for role, x in fitted.items() if x is not None and x in sheet.titles}
 
 
-def _log(sheet: Sheet, key: str | None, found: dict[str, str], deciding: bool) -> Source:
-    """When `deciding`, outcomes are not read: new rows may not have them yet."""
+def _log(sheet: Sheet, key: str | None, found: dict[str, str], expected: Expected) -> Source:
+    """For a saved score, outcomes are not read: new rows may not have them yet."""
     table, arrays, titles = sheet.table, dict[str, np.ndarray](), dict[str, str | None]()
     for role, column in found.items():
         index, *more = sheet.pick(column)
         if more or is_vector(table.columns[index]):
             raise ValueError(f"{table.name}: the role {role} needs one column of single values")
-        if deciding and role in ("correct", "loss"):
+        if expected.kind and role in ("correct", "loss"):
             continue
         words = role == "prediction" or (role == "correct" and picking.is_words(table, index))
         arrays[role] = classes_of(table, index) if words else numbers(table, [index])[:, 0]
+        if role == "prediction" and expected.words and table.decimal == ".":
+            arrays[role] = texts(table.columns[index])  # even if these few look like numbers
         titles[role] = sheet.titles[index]
     if not arrays:
         raise ValueError(f"{table.name}: give the role confidence or score")
+    sheet = sheet.beside([i for column in found.values() for i in sheet.pick(column)])
     unused = [] if key else [i for i in sheet.data if sheet.titles[i] not in titles.values()]
     return sheet.describe(logs.source(table.name, arrays, titles), key, unused)

@@ -21,6 +21,15 @@ def about_failures(columns: Mapping[str, Column]) -> list[str]:
     ]
 
 
+def about_baseline(name: str, answered: np.ndarray) -> list[str]:
+    if answered.all():
+        return []
+    return [
+        f"{name} has no answer to agree with in {(~answered).sum()} of {answered.size} rows, which "
+        "are left out; the figures and the guarantee are for rows that it answers"
+    ]
+
+
 def about_alignment(columns: Mapping[str, Column], labels: np.ndarray | None) -> list[str]:
     odd = [name for name in columns if _is_unrelated(name, columns, labels)]
     if not odd:
@@ -48,7 +57,8 @@ def _is_unrelated(name: str, columns: Mapping[str, Column], labels: np.ndarray |
     truths = truths if labels is None else [labels]
     if own.prediction is not None and truths:
         said, score = own.prediction[rows], own.score[rows]
-        return all(diagnostics.by_chance(said, x[rows], score) for x in truths)
+        varied = [x[rows] for x in truths if np.ptp(x[rows]) and np.ptp(said)]
+        return bool(varied) and all(diagnostics.by_chance(said, x, score) for x in varied)
     losses = [x.loss for x in others if x.loss is not None]
     if own.loss is None or not losses or rows.sum() < _ENOUGH_ROWS:
         return False

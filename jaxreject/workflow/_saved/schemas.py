@@ -81,6 +81,7 @@ FORMATS = {1: Format1, 2: Format2}
 
 
 _Index = Annotated[int, Meta(ge=0)]
+_Role = Literal["confidence", "score", "prediction", "correct", "loss", "price"]
 _Answer = Annotated[int, Meta(ge=0, le=2**24)]
 
 
@@ -90,7 +91,8 @@ class Stage(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
     name: Annotated[str, Meta(pattern=r"^[^+]+$")]
     price: Annotated[float, Meta(ge=0, le=1e30)]
     kind: Literal[_Kind, "log", "abstain"]
-    log_columns: dict[Literal["confidence", "score", "prediction", "price"], str | None] = {}
+    log_columns: dict[_Role, str | None] = {}
+    words: bool = False
     titles: list[str] | None = None
     columns: Annotated[int, Meta(ge=1)] | None = None
     column_class: Literal[0, 1] = 1
@@ -133,6 +135,7 @@ class Cascade2(Struct, forbid_unknown_fields=True):
     stages: Annotated[list[Stage], Meta(min_length=2, max_length=16)]
     classes: _Classes | None
     class_names: list[str] | None
+    label_base: Literal[0, 1]
     answers: dict[str, _Answer]
     feature_names: list[str] | None
     fitted: dict[Any, Any]

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from jaxreject._policy.batch import Settings
 from jaxreject._policy.policy import Policy
 from jaxreject.cascades import Stages
-from jaxreject.workflow._inputs import logs, panel
+from jaxreject.workflow._inputs import panel
 from jaxreject.workflow._inputs.dataset import Dataset
 from jaxreject.workflow._scoring.scored import score_rows
 
@@ -23,6 +24,9 @@ class Column(NamedTuple):
     price: np.ndarray
     loss: np.ndarray | None
 
+    def at(self, rows: np.ndarray) -> "Column":
+        return jax.tree.map(lambda x: x[rows], self)
+
 
 def column(data: Dataset, price: float) -> Column:
     model = data.model
@@ -30,10 +34,9 @@ def column(data: Dataset, price: float) -> Column:
     policies = {name: Policy(name, Settings())} if name else {}
     scored = score_rows(data, policies, Settings())
     score = scored.scores[name] if name else np.zeros(data.rows, np.float32)
-    prediction, multiple = scored.model.prediction, logs.price(model.source)
+    prediction, multiple = scored.model.prediction, panel.price_multiples(model.source)
     failed = panel.unanswered(model.source)[data.kept] if model.is_log else np.isnan(score)
     if prediction is not None:
-        failed = failed | (prediction == -1)
         prediction = np.where(failed, -1, prediction)
     prices = np.full(data.rows, price) if multiple is None else price * multiple[data.kept]
     loss = scored.model.loss if model.loss is None else model.loss
