@@ -91,7 +91,7 @@ def budgets(problem: Problem) -> np.ndarray:
     least, best = price.min(), price[problem.fallback()[0]]
     even = np.linspace(least, best, _STEPS + 1)
     fine = least + (best - least) / _STEPS * np.array([0.125, 0.25, 0.5, 1.5])
-    return np.unique(np.r_[even, fine, best * _FURTHER, price[price <= best], price.sum()])
+    return np.unique(np.r_[even, fine, best * _FURTHER, price.sum()])
 
 
 def cross_fitted(problem: Problem, budgets: np.ndarray) -> Frontier:
