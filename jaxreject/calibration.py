@@ -1,6 +1,7 @@
 """Temperature scaling, and a measure of calibration.
 
 `labels` are class indices, or soft labels with the shape of the logits: probabilities or votes.
+With `weights`, one for each row, a row of weight 0 is absent whatever its logits and label hold.
 """
 
 import functools
@@ -11,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreject._core import blocks, checks, roots
+from jaxreject._core import blocks, checks, roots, weighting
 from jaxreject._core.numerics import finite_or_zero, softmax_parts, unmasked
 
 __all__ = ["Temperature", "apply_temperature", "calibration_error", "fit_temperature"]
@@ -26,7 +27,9 @@ class Temperature(NamedTuple):
     converged: Array
 
 
-def fit_temperature(logits: ArrayLike, labels: ArrayLike) -> Temperature:
+def fit_temperature(
+    logits: ArrayLike, labels: ArrayLike, *, weights: ArrayLike | None = None
+) -> Temperature:
     """The temperature in [1e-4, 1e4] that minimises the log-loss, with implicit gradients.
 
     With no minimum inside that range, as when the model is always right or worse than chance,
@@ -36,7 +39,7 @@ def fit_temperature(logits: ArrayLike, labels: ArrayLike) -> Temperature:
     >>> print(f"{fit_temperature([[2.0, 0.0]] * 4, [0, 0, 0, 1]).temperature:.4f}")
     1.8205
     """
-    return _fit(*_with_labels(logits, labels))
+    return _fit(*_with_labels(logits, labels, weights))
 
 
 def apply_temperature(logits: ArrayLike, temperature: ArrayLike) -> Array:
@@ -50,7 +53,9 @@ def apply_temperature(logits: ArrayLike, temperature: ArrayLike) -> Array:
     return _apply(logits, checks.per_row("temperature", temperature, logits.shape[:-1]))
 
 
-def calibration_error(logits: ArrayLike, labels: ArrayLike, *, bins: int = 15) -> Array:
+def calibration_error(
+    logits: ArrayLike, labels: ArrayLike, *, bins: int = 15, weights: ArrayLike | None = None
+) -> Array:
     """The mean gap between confidence and accuracy, over equal-width bins of confidence (ECE).
 
     NaN rows are left out. `bins` is static under `jit`.
@@ -58,16 +63,36 @@ def calibration_error(logits: ArrayLike, labels: ArrayLike, *, bins: int = 15) -
     >>> print(f"{calibration_error([[2.0, 0.0]] * 4, [0, 0, 0, 1]):.4f}")
     0.1308
     """
-    return _error(*_with_labels(logits, labels), checks.count("bins", bins))
+    return _error(*_with_labels(logits, labels, weights), checks.count("bins", bins))
 
 
-def _with_labels(logits: ArrayLike, labels: ArrayLike) -> tuple[Array, Array]:
+def _with_labels(
+    logits: ArrayLike, labels: ArrayLike, weights: ArrayLike | None
+) -> tuple[Array, Array, Array | None]:
     (logits,) = checks.tables(logits=logits)
     checks.same_shape(logits=logits)
-    if checks.array("labels", labels).shape == logits.shape:
+    rows, shape = logits.shape[:-1], checks.array("labels", labels).shape
+    if (found := weighting.checked(weights, rows)) is not None:
+        logits = _cleared(logits, found)
+        labels = (
+            _cleared(checks.array("labels", labels), found)
+            if shape[: len(rows)] == rows
+            else labels
+        )
+    if shape == logits.shape:
         wanted = "probabilities or votes when soft, not logits"
-        return logits, checks.finite_non_negative("labels", labels, wanted)
-    return logits, checks.labels(labels, logits.shape[:-1], logits.shape[-1])
+        return logits, checks.finite_non_negative("labels", labels, wanted), found
+    return logits, checks.labels(labels, rows, logits.shape[-1]), found
+
+
+def _cleared(x: Array, weights: Array) -> Array:
+    absent = (weights == 0).reshape(weights.shape + (1,) * (x.ndim - weights.ndim))
+    return jnp.where(absent, jnp.zeros_like(x), x)
+
+
+def _weighted(labels: Array, like: Array, weights: Array | None) -> Array:
+    target = _targets(labels, like)
+    return target if weights is None else target * weights.astype(like.dtype)[..., None]
 
 
 def _targets(labels: Array, like: Array) -> Array:
@@ -87,12 +112,12 @@ def _apply(logits: Array, temperature: Array) -> Array:
 
 
 @jax.jit
-def _fit(logits: Array, labels: Array) -> Temperature:
+def _fit(logits: Array, labels: Array, weights: Array | None) -> Temperature:
     parts = softmax_parts(logits)
     gaps = finite_or_zero(parts.gaps)
     # A logit near the least float is a mask, and means probability zero.
     possible = parts.valid & (parts.gaps > -1e30)
-    target = _targets(labels, gaps) * possible.astype(gaps.dtype)
+    target = _weighted(labels, gaps, weights) * possible.astype(gaps.dtype)
     gaps = jnp.where(possible, gaps, 0)
 
     def descent(temperature: Array) -> Array:
@@ -106,14 +131,14 @@ def _fit(logits: Array, labels: Array) -> Temperature:
     colder, hotter = descent(low) >= 0, descent(high) <= 0
     root = roots.increasing_root(descent, low, high)
     root = jnp.where(colder, jnp.where(hotter, 1, low), jnp.where(hotter, high, root))
-    broken = jnp.isnan(target.sum())
+    broken = jnp.isnan(target.sum()) | weighting.is_broken(weights)
     return Temperature(jnp.where(broken, jnp.nan, root), ~(colder | hotter | broken))
 
 
 @functools.partial(jax.jit, static_argnames="bins")
-def _error(logits: Array, labels: Array, bins: int) -> Array:
+def _error(logits: Array, labels: Array, weights: Array | None, bins: int) -> Array:
     parts = softmax_parts(logits)
-    target = _targets(labels, parts.gaps) * parts.valid.astype(parts.gaps.dtype)
+    target = _weighted(labels, parts.gaps, weights) * parts.valid.astype(parts.gaps.dtype)
     confidence, weight = 1 / (1 + parts.tail[..., 0]), target.sum(-1)
     gap = weight * confidence - jnp.where(parts.is_top, target, 0).sum(-1)
     index = jnp.clip(jnp.ceil(confidence * bins) - 1, 0, bins - 1).astype(int).ravel()

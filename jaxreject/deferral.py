@@ -9,7 +9,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxreject import ratio, scores
-from jaxreject._core import checks
+from jaxreject._core import checks, weighting
 from jaxreject._core.numerics import promote, softmax_parts
 
 __all__ = ["LearnedRejector", "features", "fit_to_expert", "fit_to_reference"]
@@ -50,14 +50,15 @@ def fit_to_reference(
     lam: ArrayLike,
     *,
     key: Array,
+    weights: ArrayLike | None = None,
     **options: Any,
 ) -> LearnedRejector:
     """Learn the joint ratio of Theorem 4.1 from features of shape [..., width]; no labels needed.
 
     Each row is weighted by its Bhattacharyya coefficient against 1. `options` go to `ratio.fit`,
     whose model here defaults to "mlp", whose `loss` may also be called `proper_loss`, and whose
-    weights multiply these. Rows with a NaN are left out. If nothing could be learned, the score is
-    constant and `estimate.converged` is false.
+    weights multiply these. So do `weights`. Rows of weight 0, or with a NaN, are left out. If
+    nothing could be learned, the score is constant and `estimate.converged` is false.
 
     >>> x, model = jnp.array([[0.0], [1.0]]), jnp.array([[0.0, 0.0], [0.0, 9.0]])
     >>> found = fit_to_reference(x, jnp.zeros(2), model, 2.0, key=jax.random.key(0), model="linear")
@@ -65,7 +66,7 @@ def fit_to_reference(
     [False  True]
     """
     distance = scores.bhattacharyya(reference, logits, lam)
-    return _fit(features, -distance, jnp.zeros_like(distance), key, options)
+    return _fit(features, -distance, jnp.zeros_like(distance), weights, key, options)
 
 
 def fit_to_expert(
@@ -75,13 +76,14 @@ def fit_to_expert(
     lam: ArrayLike,
     *,
     key: Array,
+    weights: ArrayLike | None = None,
     **options: Any,
 ) -> LearnedRejector:
     """Learn where an expert does better than the model, from the loss of each on every row.
 
     Rows are weighted by exp(-loss / lam) against exp(-expert_loss / lam), after Soen, Thobaben,
-    Jalden and Nock. `options` are as in `fit_to_reference`, where the proper loss has to be
-    `proper_loss`. Rows with a NaN are left out.
+    Jalden and Nock. `weights` and `options` are as in `fit_to_reference`, where the proper loss
+    has to be `proper_loss`. Rows with a NaN are left out.
 
     >>> x = jnp.array([[0.0], [1.0]])
     >>> found = fit_to_expert(x, [0, 1], [1, 0], 1.0, key=jax.random.key(0), model="linear")
@@ -90,7 +92,7 @@ def fit_to_expert(
     """
     loss, expert_loss = promote(*checks.same_shape(loss=loss, expert_loss=expert_loss))
     lam = checks.scalar("lam", checks.positive("lam", lam)).astype(loss.dtype)
-    return _fit(features, -loss / lam, -expert_loss / lam, key, options)
+    return _fit(features, -loss / lam, -expert_loss / lam, weights, key, options)
 
 
 @functools.partial(jax.jit, static_argnames="predicted_class")
@@ -108,6 +110,7 @@ def _fit(
     features: ArrayLike,
     log_positive: Array,
     log_negative: Array,
+    weights: ArrayLike | None,
     key: Array,
     options: dict[str, Any],
 ) -> LearnedRejector:
@@ -122,12 +125,19 @@ def _fit(
             for name, own in zip(_WEIGHTS, (log_positive, log_negative), strict=True)
         ]
     )
+    if (given := weighting.checked(weights, log_positive.shape)) is not None:
+        given = given.astype(logs.dtype).ravel()
+        logs = jnp.where(given == 0, jnp.nan, logs + jnp.log(given)[None])
+        if checks.is_readable(given):
+            x, logs = x[given > 0], logs[:, given > 0]
     usable = ~(jnp.isnan(x.reshape(len(x), -1)).any(-1) | jnp.isnan(logs).any(0))
     if checks.is_readable(usable) and not (usable[None] & (logs > -jnp.inf)).any(-1).all():
         raise ValueError("no row can be learned from: each has a NaN, or an infinite loss")
-    x = x[jnp.where(usable, jnp.arange(len(x)), usable.argmax())]
-    weights = jax.nn.softmax(jnp.where(usable[None], logs, -jnp.inf))
-    options = {"model": "mlp", **options, **dict(zip(_WEIGHTS, weights, strict=True))}
+    # The others stand in for unusable rows, in turn, so that the features' scale stays theirs.
+    others = jnp.nonzero(usable, size=len(x))[0][(~usable).cumsum() % jnp.maximum(usable.sum(), 1)]
+    x = x[jnp.where(usable, jnp.arange(len(x)), others)]
+    shares = jax.nn.softmax(jnp.where(usable[None], logs, -jnp.inf))
+    options = {"model": "mlp", **options, **dict(zip(_WEIGHTS, shares, strict=True))}
     return LearnedRejector(ratio.fit(x, x, key=key, **options))
 
 

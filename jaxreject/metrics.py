@@ -3,16 +3,19 @@
 Every argument holds one number a row and all have one shape; rows on several axes are pooled.
 Rows are accepted from the lowest score up, NaN last. Ties are averaged over their orders, so
 no result depends on the order of the rows.
+
+With `weights`, every share and mean is of the total weight, and tied rows share theirs evenly. A
+row of weight 0 is absent, whatever it holds. In a curve it repeats the point of full coverage.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreject._core import checks, ranking
+from jaxreject._core import checks, ranking, weighting
 from jaxreject._core.numerics import finite_or_zero, promote
 
 __all__ = [
@@ -43,43 +46,47 @@ class DeferralCurve(NamedTuple):
     risk: Array
 
 
-def risk_coverage(score: ArrayLike, loss: ArrayLike) -> RiskCoverage:
+def risk_coverage(
+    score: ArrayLike, loss: ArrayLike, *, weights: ArrayLike | None = None
+) -> RiskCoverage:
     """The selective risk with 1, 2, ..., n rows accepted.
 
     >>> print(risk_coverage([1.0, 2.0], [0.0, 1.0]).risk)
     [0.  0.5]
     """
-    return _risk_coverage(*checks.same_shape(score=score, loss=loss))
+    return _risk_coverage(*_weighted(weights, score=score, loss=loss))
 
 
-def aurc(score: ArrayLike, loss: ArrayLike) -> Array:
+def aurc(score: ArrayLike, loss: ArrayLike, *, weights: ArrayLike | None = None) -> Array:
     """The area under the risk-coverage curve: the mean selective risk over 1 to n accepted rows.
 
     >>> print(f"{aurc([1, 2, 3, 4], [0, 1, 0, 1]):.4f}")
     0.3333
     """
-    return _aurc(*checks.same_shape(score=score, loss=loss))
+    return _aurc(*_weighted(weights, score=score, loss=loss))
 
 
-def augrc(score: ArrayLike, loss: ArrayLike) -> Array:
+def augrc(score: ArrayLike, loss: ArrayLike, *, weights: ArrayLike | None = None) -> Array:
     """The trapezoid area, over coverage 0 to 1, under (total accepted loss) / n.
 
     >>> print(augrc([1, 2, 3, 4], [0, 1, 0, 1]))
     0.1875
     """
-    return _augrc(*checks.same_shape(score=score, loss=loss))
+    return _augrc(*_weighted(weights, score=score, loss=loss))
 
 
-def excess_aurc(score: ArrayLike, loss: ArrayLike) -> Array:
+def excess_aurc(score: ArrayLike, loss: ArrayLike, *, weights: ArrayLike | None = None) -> Array:
     """AURC less that of ranking by the loss itself; never negative.
 
     >>> print(excess_aurc([1, 2, 3], [0, 0, 1]))
     0.0
     """
-    return _excess_aurc(*checks.same_shape(score=score, loss=loss))
+    return _excess_aurc(*_weighted(weights, score=score, loss=loss))
 
 
-def selective_risk(rejected: ArrayLike, loss: ArrayLike) -> Array:
+def selective_risk(
+    rejected: ArrayLike, loss: ArrayLike, *, weights: ArrayLike | None = None
+) -> Array:
     """The mean loss of accepted rows, weighted by 1 - rejected; NaN if none is accepted.
 
     `rejected` may be soft. The loss of a fully rejected row is ignored, even if NaN or infinite.
@@ -87,11 +94,16 @@ def selective_risk(rejected: ArrayLike, loss: ArrayLike) -> Array:
     >>> print(selective_risk([False, False, True], [0.0, 1.0, jnp.inf]))
     0.5
     """
-    return _selective_risk(*_decisions(rejected, loss))
+    return _selective_risk(*_decisions(rejected, loss, weights))
 
 
 def soft_selective_risk(
-    score: ArrayLike, loss: ArrayLike, threshold: ArrayLike, temperature: ArrayLike
+    score: ArrayLike,
+    loss: ArrayLike,
+    threshold: ArrayLike,
+    temperature: ArrayLike,
+    *,
+    weights: ArrayLike | None = None,
 ) -> Array:
     """`selective_risk` of `rejectors.soft`, in log space: it holds where every weight underflows.
 
@@ -101,14 +113,18 @@ def soft_selective_risk(
     >>> print(f"{soft_selective_risk([0.2, 0.3, 0.4], [1, 0, 1], 0.0, 0.01):.5f}")
     0.99995
     """
-    score, loss = checks.same_shape(score=score, loss=loss)
+    score, loss, weights = _weighted(weights, score=score, loss=loss)
+    threshold = weighting.cleared(weights, "threshold", threshold)
+    temperature = weighting.cleared(weights, "temperature", temperature, 1)
     threshold = checks.per_row("threshold", checks.number("threshold", threshold), score.shape)
     temperature = checks.positive("temperature", temperature)
     temperature = checks.per_row("temperature", temperature, score.shape)
-    return _soft_selective_risk(score, loss, threshold, temperature)
+    return _soft_selective_risk(score, loss, threshold, temperature, weights)
 
 
-def rejection_risk(rejected: ArrayLike, loss: ArrayLike, cost: ArrayLike) -> Array:
+def rejection_risk(
+    rejected: ArrayLike, loss: ArrayLike, cost: ArrayLike, *, weights: ArrayLike | None = None
+) -> Array:
     """mean((1 - rejected) loss + cost rejected) (Eq. 2).
 
     `rejected` may be soft, and `cost` one number or one a row. The loss of a fully rejected row
@@ -117,24 +133,35 @@ def rejection_risk(rejected: ArrayLike, loss: ArrayLike, cost: ArrayLike) -> Arr
     >>> print(rejection_risk([False, True], [0.0, 1.0], 0.5))
     0.25
     """
-    rejected, loss = _decisions(rejected, loss)
+    rejected, loss, weights = _decisions(rejected, loss, weights)
+    cost = weighting.cleared(weights, "cost", cost)
     cost = checks.per_row("cost", checks.finite("cost", cost), loss.shape)
-    return _rejection_risk(rejected, loss, cost)
+    return _rejection_risk(rejected, loss, cost, weights)
 
 
-def deferral_curve(score: ArrayLike, loss: ArrayLike, expert_loss: ArrayLike) -> DeferralCurve:
+def deferral_curve(
+    score: ArrayLike, loss: ArrayLike, expert_loss: ArrayLike, *, weights: ArrayLike | None = None
+) -> DeferralCurve:
     """The mean loss of a cascade that hands its 0, 1, ..., n highest scores to an expert.
 
     >>> print(deferral_curve([1.0, 2.0], [0.0, 1.0], [1.0, 0.0]).risk)
     [0.5 0.  0.5]
     """
-    return _deferral_curve(*checks.same_shape(score=score, loss=loss, expert_loss=expert_loss))
+    return _deferral_curve(*_weighted(weights, score=score, loss=loss, expert_loss=expert_loss))
 
 
-def _decisions(rejected: ArrayLike, loss: ArrayLike) -> tuple[Array, ...]:
-    if checks.array("rejected", rejected).dtype != bool:
-        rejected = checks.share("rejected", rejected)
-    return checks.same_shape(rejected=rejected, loss=loss)
+def _weighted(weights: ArrayLike | None, **named: ArrayLike) -> tuple[Any, ...]:
+    """The arrays, with 0 in the absent rows, and then the weights."""
+    arrays = dict(zip(named, checks.same_shape(**named), strict=True))
+    found = weighting.checked(weights, next(iter(arrays.values())).shape)
+    return *(weighting.cleared(found, name, x) for name, x in arrays.items()), found
+
+
+def _decisions(rejected: ArrayLike, loss: ArrayLike, weights: ArrayLike | None) -> tuple[Any, ...]:
+    found, loss, weights = _weighted(weights, rejected=rejected, loss=loss)
+    if found.dtype != bool:
+        found = checks.share("rejected", rejected if weights is None else found)
+    return found, loss, weights
 
 
 def _rows(*arrays: Array) -> tuple[Array, ...]:
@@ -151,8 +178,17 @@ def _counts(first: int, like: Array) -> Array:
     return jnp.arange(first, like.size + 1, dtype=jnp.int32).astype(like.dtype)
 
 
+def _curve(score: Array, loss: Array, weights: Array) -> ranking.Curve:
+    score, loss = _rows(score, loss)
+    weights = weights.astype(loss.dtype).ravel()
+    return ranking.weighted(ranking.rank(score, weights), loss, weights)
+
+
 @jax.jit
-def _risk_coverage(score: Array, loss: Array) -> RiskCoverage:
+def _risk_coverage(score: Array, loss: Array, weights: Array | None = None) -> RiskCoverage:
+    if weights is not None:
+        _, mass, total = _curve(score, loss, weights)
+        return RiskCoverage(mass / mass[-1], total / mass)
     score, loss = _rows(score, loss)
     accepted = _counts(1, loss)
     total = ranking.running_total(ranking.rank(score), loss)
@@ -160,21 +196,28 @@ def _risk_coverage(score: Array, loss: Array) -> RiskCoverage:
 
 
 @jax.jit
-def _aurc(score: Array, loss: Array) -> Array:
+def _aurc(score: Array, loss: Array, weights: Array | None) -> Array:
+    if weights is not None:
+        return _curve(score, loss, weights).aurc()
     return _sum(_risk_coverage(score, loss).risk) / loss.size
 
 
 @jax.jit
-def _augrc(score: Array, loss: Array) -> Array:
+def _augrc(score: Array, loss: Array, weights: Array | None) -> Array:
+    if weights is not None:
+        return _curve(score, loss, weights).augrc()
     score, loss = _rows(score, loss)
     total = ranking.running_total(ranking.rank(score), loss) / loss.size
     return (_sum(total[:-1]) + total[-1] / 2) / loss.size
 
 
 @jax.jit
-def _excess_aurc(score: Array, loss: Array) -> Array:
+def _excess_aurc(score: Array, loss: Array, weights: Array | None) -> Array:
     score, loss = _rows(score, loss)
-    gap = _sum(_risk_coverage(score, loss).risk - _risk_coverage(loss, loss).risk) / loss.size
+    if weights is None:
+        gap = _sum(_risk_coverage(score, loss).risk - _risk_coverage(loss, loss).risk) / loss.size
+    else:
+        gap = _aurc(score, loss, weights) - _aurc(loss, loss, weights)
     return jnp.where(gap < 0, 0, gap)
 
 
@@ -184,9 +227,12 @@ def _kept_loss(rejected: Array, loss: Array) -> Array:
 
 
 @jax.jit
-def _selective_risk(rejected: Array, loss: Array) -> Array:
+def _selective_risk(rejected: Array, loss: Array, weights: Array | None) -> Array:
     rejected, loss = promote(rejected, loss)
-    return _mean_or_nan(_kept_loss(rejected, loss).sum(), (1 - rejected).sum())
+    total, accepted = (
+        weighting.times(weights, x) for x in (_kept_loss(rejected, loss), 1 - rejected)
+    )
+    return _mean_or_nan(total.sum(), accepted.sum())
 
 
 def _mean_or_nan(total: Array, weight: Array) -> Array:
@@ -195,7 +241,9 @@ def _mean_or_nan(total: Array, weight: Array) -> Array:
 
 
 @jax.jit
-def _soft_selective_risk(score: Array, loss: Array, threshold: Array, temperature: Array) -> Array:
+def _soft_selective_risk(
+    score: Array, loss: Array, threshold: Array, temperature: Array, weights: Array | None
+) -> Array:
     score, loss = promote(score, loss)
     threshold, temperature = (
         jnp.broadcast_to(x.astype(score.dtype), score.shape) for x in (threshold, temperature)
@@ -203,6 +251,9 @@ def _soft_selective_risk(score: Array, loss: Array, threshold: Array, temperatur
     relaxed = jax.nn.log_sigmoid((finite_or_zero(threshold) - finite_or_zero(score)) / temperature)
     hard = jnp.where(score < threshold, 0, -jnp.inf).astype(score.dtype)
     log_weight = jnp.where(jnp.isfinite(score) & jnp.isfinite(threshold), relaxed, hard)
+    if weights is not None:
+        own = jnp.log(jnp.where(weights == 0, 1, weights.astype(score.dtype)))
+        log_weight = jnp.where(weights == 0, -jnp.inf, log_weight + own)
     weight = jnp.exp(log_weight - jax.lax.stop_gradient(finite_or_zero(log_weight.max())))
     counted = jnp.isfinite(loss) | (log_weight == -jnp.inf)
     total = jnp.where(counted, weight * finite_or_zero(loss), loss).sum()
@@ -210,16 +261,28 @@ def _soft_selective_risk(score: Array, loss: Array, threshold: Array, temperatur
 
 
 @jax.jit
-def _rejection_risk(rejected: Array, loss: Array, cost: Array) -> Array:
+def _rejection_risk(rejected: Array, loss: Array, cost: Array, weights: Array | None) -> Array:
     rejected, loss = promote(rejected, loss)
     cost = jnp.broadcast_to(cost.astype(loss.dtype), loss.shape)
-    return (_kept_loss(rejected, loss) + cost * rejected).mean()
+    paid = _kept_loss(rejected, loss) + cost * rejected
+    if weights is None:
+        return paid.mean()
+    return _mean_or_nan(weighting.times(weights, paid).sum(), weights.astype(paid.dtype).sum())
 
 
 @jax.jit
-def _deferral_curve(score: Array, loss: Array, expert_loss: Array) -> DeferralCurve:
+def _deferral_curve(
+    score: Array, loss: Array, expert_loss: Array, weights: Array | None
+) -> DeferralCurve:
     score, loss, expert_loss = _rows(score, loss, expert_loss)
-    ranked = ranking.rank(score)
-    kept = jnp.pad(ranking.running_total(ranked, loss), (1, 0))[::-1]
-    handed = jnp.pad(ranking.running_total(ranked.reversed(), expert_loss), (1, 0))
-    return DeferralCurve(_counts(0, loss) / loss.size, (kept + handed) / loss.size)
+    weights = weighting.like(weights, loss)
+    ranked = ranking.rank(score, weights)
+
+    def running(order: ranking.Ranking, values: Array) -> Array:
+        return jnp.pad(ranking.running_total(order, weighting.times(weights, values)), (1, 0))
+
+    total = running(ranked, loss)[::-1] + running(ranked.reversed(), expert_loss)
+    if weights is None:
+        return DeferralCurve(_counts(0, loss) / loss.size, total / loss.size)
+    deferred = running(ranked.reversed(), jnp.ones_like(loss))
+    return DeferralCurve(deferred / deferred[-1], total / deferred[-1])

@@ -1,6 +1,7 @@
 """Every public function of the pure core, under each transformation and dtype."""
 
 import functools
+import inspect
 import subprocess
 import sys
 
@@ -60,7 +61,7 @@ CALLS = {
     rejectors.bhattacharyya: lambda f, p, q, t: f(p, q, 2.0, t),
     rejectors.predict: lambda f, p, q, t: f(p, q[:, 0] > 0),
     thresholds.for_coverage: lambda f, p, q, t: f(p, t),
-    thresholds.for_cost: lambda f, p, q, t: f(p, abs(q), t),
+    thresholds.for_cost: lambda f, p, q, t: f(p, abs(q) / 4, t),
     thresholds.soft_for_coverage: lambda f, p, q, t: f(p, t, t / 2),
     rejectors.soft: lambda f, p, q, t: f(p, q, t),
     calibration.fit_temperature: lambda f, p, q, t: f(p, jnp.exp(p + q / 4)),
@@ -97,6 +98,23 @@ CALLS = {
     ideal.tau_from_kappa: lambda f, p, q, t: f(p, 1 + t, q[0], joint=True),
     ideal.matched_tau: lambda f, p, q, t: f(abs(p), 1 + t, q[0], q[1]),
 }
+WEIGHTED = [f for f in CALLS if "weights" in inspect.signature(f).parameters]
+
+
+def weighted(f):
+    """The call with weights that vary with the tables, a third of them 0."""
+
+    def call(g, p, q, t):
+        weights = jnp.where(jnp.arange(p.shape[0])[:, None] % 3 == 1, 0, 1 + q**2)
+        weights = weights[:, 0] if f.__module__.endswith("calibration") else weights
+        return CALLS[f](functools.partial(f, weights=weights), p, q, t)
+
+    named = functools.update_wrapper(functools.partial(f), f)
+    named.__name__ += "_weighted"
+    return named, call
+
+
+CALLS |= dict(map(weighted, WEIGHTED))
 # These build or train objects, run on the host or have a surrogate gradient.
 NOT_ARRAY_FUNCTIONS = {
     cascades.certify,

@@ -25,10 +25,37 @@ class Ranking(NamedTuple):
         return Ranking(self.order[::-1], rows - self.stop[::-1], rows - self.start[::-1])
 
 
-def rank(score: Array) -> Ranking:
+class Curve(NamedTuple):
+    """Along a ranking: each row's weight, and the running totals of weight and of weighted loss.
+
+    Tied rows share their weight and their loss evenly. The arrays may be NumPy's or JAX's.
+    """
+
+    step: Any
+    mass: Any
+    total: Any
+
+    def aurc(self) -> Any:
+        return self._mean(self.total / self.mass)
+
+    def augrc(self) -> Any:
+        xp = self.total.__array_namespace__()
+        before = xp.concat([xp.zeros(1, dtype=self.total.dtype), self.total[:-1]])
+        return self._mean((before + self.total) / 2) / self.mass[-1]
+
+    def _mean(self, values: Any) -> Any:
+        xp = self.total.__array_namespace__()
+        return (self.step * xp.where(self.step == 0, 0, values)).cumsum()[-1] / self.mass[-1]
+
+
+def rank(score: Array, weights: Array | None = None) -> Ranking:
+    """Rows of weight 0 come last of all, in a tie of their own."""
     score = lax.stop_gradient(sharding.replicated(score))
     key = to_ordinal(jnp.where(score == 0, 0, score))
-    key = jnp.where(jnp.isnan(score), np.iinfo(key.dtype).max, key)
+    last = np.iinfo(key.dtype).max
+    key = jnp.where(jnp.isnan(score), last - 1, key)
+    if weights is not None:
+        key = jnp.where(sharding.replicated(weights) == 0, last, key)
     if not is_above(key.size, _HOST_ROWS - 1) or not sharding.is_local(key):
         return _rank_on_device(key)
     return lax.platform_dependent(key, cpu=_rank_by_callback, default=_rank_on_device)
@@ -94,3 +121,13 @@ def running_total(ranking: Ranking, loss: Array) -> Array:
     taken = jnp.arange(1, loss.size + 1, dtype=np.int32) - start
     tied_mean = (after - before) / (stop - start).astype(loss.dtype)
     return jnp.where(jnp.isinf(after), after, before + tied_mean * taken.astype(loss.dtype))
+
+
+def weighted(ranking: Ranking, loss: Array, weights: Array) -> Curve:
+    """The loss of an absent row must be finite."""
+    _, start, stop = ranking
+    # A difference of running totals would lose a small weight to rounding.
+    own = _take(sharding.replicated(weights), ranking.order)
+    tied = jnp.zeros_like(own).at[start].add(own)
+    step = _take(tied, start) / (stop - start).astype(weights.dtype)
+    return Curve(step, running_total(ranking, weights), running_total(ranking, weights * loss))

@@ -3,23 +3,23 @@
 import hashlib
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreject._core import checks
+from jaxreject._core import checks, weighting
 from jaxreject._core.numerics import working_dtype
 
 
 class Certificate(NamedTuple):
     """The result of `certify`.
 
-    `coverage` is the share of the given rows that `threshold` accepts, and `bound` the least risk
-    that its test would also have passed. When not `feasible`, the threshold is -inf, which
-    rejects all, and `bound` is the least risk that these rows can certify, or 1.
+    `coverage` is the share of the given rows, or of their weight, that `threshold` accepts, and
+    `bound` the least risk that its test would also have passed. When not `feasible`, the threshold
+    is -inf, which rejects all, and `bound` is the least risk that these rows can certify, or 1.
     """
 
     threshold: float
@@ -35,6 +35,8 @@ def certify(
     delta: float = 0.05,
     *,
     key: Array | None = None,
+    weights: ArrayLike | None = None,
+    max_weight: float | None = None,
 ) -> Certificate:
     """A threshold whose selective risk on new rows is at most `risk`, with probability 1 - delta.
 
@@ -43,15 +45,68 @@ def certify(
     Hoeffding-Bentkus bound. Ties are handled; `key` and a hash of the rows together order the
     rows within a tie. It runs on the host in float64, so not under `jit`, `vmap` or `grad`.
 
+    Under covariate shift, give the importance `weights` and the most that any row could have,
+    `max_weight`. Each row is kept with probability weight / max_weight, and the guarantee is for
+    the target, as far as the weights are true. Weights of 0 and 1 need no maximum.
+
     >>> found = certify(np.arange(1000.0), np.arange(1000) >= 900, risk=0.05)
     >>> print(found.feasible, found.coverage)
     True 0.932
     """
-    if not all(map(checks.is_readable, (score, loss, risk, delta))):
+    if not all(map(checks.is_readable, (score, loss, risk, delta, weights, max_weight))):
         raise ValueError("certify runs on the host: call it outside jit, vmap and grad")
     risk, delta = _open_share("risk", risk), _open_share("delta", delta)
-    dtype = working_dtype(checks.same_shape(score=score, loss=checks.share("loss", loss))[0])
+    given = checks.same_shape(score=score, loss=loss)[0]
+    dtype, chance = working_dtype(given), chances(weights, max_weight, given.shape)
     score, loss = (np.asarray(x, np.float64).ravel() for x in (score, loss))
+    checks.share("loss", loss if chance is None else loss[chance > 0])
+    if chance is None:
+        return _certified(score, loss, dtype, risk, delta, key)
+    kept = thinned(chance, (score, loss), key)
+    found = _certified(score[kept], loss[kept], dtype, risk, delta, key)
+    with np.errstate(over="ignore"):
+        accepted = score.astype(dtype) < dtype.type(found.threshold)
+    return found._replace(coverage=float(np.average(accepted, weights=chance)))
+
+
+def chances(weights: Any, max_weight: float | None, rows: tuple[int, ...]) -> np.ndarray | None:
+    """Each row's chance of being kept, so that the kept rows are a sample of the target."""
+    if weights is None:
+        if max_weight is not None:
+            raise ValueError("max_weight goes with weights; give both")
+        return None
+    weighting.checked(weights, rows)
+    weights = np.asarray(weights, np.float64).ravel()
+    if max_weight is None and not np.isin(weights, (0, 1)).all():
+        raise ValueError("weights need a max_weight, known before these rows were seen")
+    most = 1.0 if max_weight is None else float(max_weight)
+    # Weights that were clipped in float32 may pass their maximum by its rounding.
+    if not weights.max() * (1 - 1e-6) <= most < math.inf:
+        raise ValueError(
+            f"max_weight must be finite, and at least every weight ({weights.max():g})"
+        )
+    return np.asarray(weights / most)
+
+
+def thinned(chance: np.ndarray, columns: tuple[np.ndarray, ...], key: Array | None) -> np.ndarray:
+    """The positions of the rows that are kept, by draws that no order of the rows can affect."""
+    present = np.flatnonzero(chance)
+    order = present[np.lexsort([x[present] for x in (chance, *columns)])]
+    digest = hashlib.sha256(
+        _key_bytes(key) + np.array([x[order] for x in (chance, *columns)]).tobytes()
+    )
+    draws = np.random.default_rng(int.from_bytes(digest.digest())).random(order.size)
+    return order[draws < chance[order]]
+
+
+def _certified(
+    score: np.ndarray,
+    loss: np.ndarray,
+    dtype: np.dtype,
+    risk: float,
+    delta: float,
+    key: Array | None,
+) -> Certificate:
     rows = _sort(score, loss, dtype, key)
     accepted, level = _search(rows, risk, delta)
     if accepted == 0:

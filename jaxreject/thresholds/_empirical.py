@@ -8,15 +8,18 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxreject._core import checks, ranking, roots
+from jaxreject._core import checks, ranking, roots, weighting
 from jaxreject._core.numerics import finite_or_zero, promote
 
 
-def for_coverage(score: ArrayLike, coverage: ArrayLike) -> Array:
+def for_coverage(
+    score: ArrayLike, coverage: ArrayLike, *, weights: ArrayLike | None = None
+) -> Array:
     """The least threshold that accepts at least the share `coverage` of the rows.
 
     Tied rows are accepted together, so the coverage reached can be higher. NaN and +inf scores
-    are never accepted; if the coverage needs them, the threshold is inf and falls short.
+    are never accepted; if the coverage needs them, the threshold is inf and falls short. With
+    `weights` the share is of their total, and a row of weight 0 is absent.
 
     >>> score = jnp.arange(100.0)
     >>> print((score < for_coverage(score, 0.07)).sum())
@@ -24,36 +27,46 @@ def for_coverage(score: ArrayLike, coverage: ArrayLike) -> Array:
     """
     (score,) = checks.same_shape(score=score)
     checked = checks.scalar("coverage", checks.share("coverage", coverage))
+    if (weights := weighting.checked(weights, score.shape)) is not None:
+        return _least_weighing(
+            weighting.cleared(weights, "score", score, math.nan), checked, weights
+        )
     return _least_accepting(
         score, _rows_for(checked if checks.is_traced(coverage) else coverage, score.size)
     )
 
 
-def for_cost(score: ArrayLike, loss: ArrayLike, cost: ArrayLike) -> Array:
+def for_cost(
+    score: ArrayLike, loss: ArrayLike, cost: ArrayLike, *, weights: ArrayLike | None = None
+) -> Array:
     """The least threshold that minimises the rejection risk (Eq. 2) on these rows, exactly.
 
-    No tie is split. If rejecting every row is best, it is -inf.
+    No tie is split. If rejecting every row is best, it is -inf. A row of weight 0 is absent.
 
     >>> print(f"{for_cost([1.0, 2.0, 3.0], [0.0, 0.0, 1.0], 0.5):.3f}")
     2.000
     """
     score, loss = checks.same_shape(score=score, loss=loss)
-    cost = checks.per_row("cost", checks.finite("cost", cost), score.shape)
-    threshold = _cheapest(score, loss, cost)
+    weights = weighting.checked(weights, score.shape)
+    cost = checks.finite("cost", weighting.cleared(weights, "cost", cost))
+    cost = checks.per_row("cost", cost, score.shape)
+    threshold = _cheapest(weighting.cleared(weights, "score", score, math.nan), loss, cost, weights)
     if checks.is_readable(threshold) and jnp.isnan(threshold):
         raise ValueError("loss is NaN in a row that could be accepted; drop the row, or mend it")
     return threshold
 
 
 @jax.jit
-def _cheapest(score: Array, loss: Array, cost: Array) -> Array:
+def _cheapest(score: Array, loss: Array, cost: Array, weights: Array | None) -> Array:
     cost = jnp.broadcast_to(cost, score.shape).ravel()
     score, loss = (x.ravel() for x in promote(score, loss))
     ranked = ranking.rank(score)
-    extra = jnp.where(score < jnp.inf, loss - cost.astype(loss.dtype), jnp.inf)
+    extra = weighting.times(weighting.like(weights, loss), loss - cost.astype(loss.dtype))
+    extra = jnp.where(score < jnp.inf, extra, jnp.inf)
+    broken = jnp.isnan(extra).any() | weighting.is_broken(weights)
     change = jnp.pad(ranking.cumulative(ranked, extra)[ranked.stop - 1], (1, 0))
     # Every row of a tie holds the tie's total, and accepting its first row accepts them all.
-    return _least_accepting(score, jnp.where(jnp.isnan(extra).any(), -1, change.argmin()))
+    return _least_accepting(score, jnp.where(broken, -1, change.argmin()))
 
 
 def _rows_for(coverage: ArrayLike, rows: int) -> ArrayLike:
@@ -66,6 +79,25 @@ def _rows_for(coverage: ArrayLike, rows: int) -> ArrayLike:
     count = xp.where(abs(exact - nearest) <= slack * exact, nearest, xp.ceil(exact))
     count = xp.where(xp.isnan(count), -1, count).astype(np.int32)
     return xp.where(coverage >= 1, rows, xp.minimum(count, rows))
+
+
+@jax.jit
+def _least_weighing(score: Array, coverage: Array, weights: Array) -> Array:
+    """The least threshold with this share of the weight below it."""
+    (score,) = promote(score)
+    fixed, weights = lax.stop_gradient((score, weights.astype(score.dtype)))
+    coverage, top = coverage.astype(score.dtype), jnp.asarray(math.inf, score.dtype)
+    wanted = coverage * weights.sum() * (1 - 2 * float(jnp.finfo(score.dtype).eps))
+
+    def reached(threshold: Array) -> Array:
+        enough = jnp.where(fixed < threshold, weights, 0).sum() >= wanted
+        return jnp.where(coverage < 1, enough, ((fixed < threshold) | (weights == 0)).all())
+
+    _, edge = roots.bracket(reached, -top, top)
+    count = jnp.where(coverage == 0, 0, (fixed < edge).sum(dtype=np.int32))
+    count = jnp.where((edge == top) & ~reached(top) & (coverage > 0), score.size + 1, count)
+    broken = jnp.isnan(coverage) | weighting.is_broken(weights)
+    return _least_accepting(score, jnp.where(broken, -1, count))
 
 
 @jax.jit

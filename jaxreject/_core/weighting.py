@@ -1,0 +1,54 @@
+"""Weights on rows. Their scale means nothing, and a row of weight 0 is absent."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxreject._core import checks
+
+
+def checked(weights: Any, rows: tuple[int, ...]) -> Array | None:
+    """Scaled by a power of two, which keeps sums in range and those of whole numbers exact."""
+    if weights is None:
+        return None
+    found = checks.finite_non_negative("weights", weights)
+    if found.shape != rows:
+        raise ValueError(f"weights has shape {found.shape}; give one for each row, shape {rows}")
+    if checks.is_readable(weights):
+        host = np.asarray(weights, np.float64)
+        if not host.any():
+            raise ValueError("weights are all zero; give at least one row a weight")
+        return jnp.asarray(np.ldexp(host, -np.frexp(host.max())[1]))
+    found = found.astype(jnp.promote_types(found.dtype, np.float32))
+    exponent = jnp.frexp(lax.stop_gradient(found).max())[1]
+    scale = jnp.ldexp(jnp.ones((), found.dtype), -jnp.clip(exponent, -120, 120))
+    return jnp.where(found == 0, 0, found * scale)
+
+
+def cleared(weights: Array | None, name: str, x: Any, fill: float = 0) -> Any:
+    """A number, or values for each row, with `fill` in the absent rows whatever they held."""
+    if weights is None or not (found := checks.array(name, x)).ndim:
+        return x
+    found = jnp.broadcast_to(checks.per_row(name, found, weights.shape), weights.shape)
+    dtype = found.dtype if fill == fill else jnp.result_type(found, fill)
+    return jnp.where(weights == 0, jnp.asarray(fill, dtype), found.astype(dtype))
+
+
+def like(weights: Array | None, x: Array) -> Array | None:
+    """In the shape and precision of x, which weights must not widen."""
+    return None if weights is None else weights.astype(x.dtype).reshape(x.shape)
+
+
+def times(weights: Array | None, x: Array) -> Array:
+    """The product, which is 0 in an absent row, in its value and its gradients."""
+    if weights is None:
+        return x
+    weights = weights.astype(x.dtype)
+    return weights * jnp.where(weights == 0, 0, x)
+
+
+def is_broken(weights: Array | None) -> Array | bool:
+    """Whether traced weights were wrong, or all zero."""
+    return False if weights is None else ~(weights.sum() > 0)
