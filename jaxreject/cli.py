@@ -23,6 +23,8 @@ _MODEL = (
     "the roles confidence or score, and prediction, correct or loss"
 )
 _LABELS = "the true classes, as FILE, FILE:KEY or FILE:COLUMN"
+_WEIGHTS = "a weight for each row; 0 leaves it out"
+_GROUPS = "the group of each row"
 _OUT = "the file to write, or - for standard output"
 
 
@@ -149,6 +151,13 @@ def _route(as_json: bool, **arguments: Any) -> int:
     return 0
 
 
+def _evaluate(as_json: bool, **arguments: Any) -> int:
+    result = workflow.evaluate(**arguments)
+    _show(result, as_json, terminal.print_evaluation)
+    _wrote(arguments["out"], "evaluation.json")
+    return 1 if result.contradicted else 0
+
+
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise ValueError(f"{message} (see {self.prog} --help)")
@@ -214,16 +223,53 @@ def _parser() -> argparse.ArgumentParser:
     target("--coverage", type=float, metavar="C", help="accept this share of the rows")
     target("--cost", type=float, metavar="C", help="the cost of rejecting; an error costs 1")
     target("--risk", type=float, metavar="R", help="certify this error among accepted rows")
-    fit.add_argument("--delta", type=float, metavar="D", help="chance that --risk fails (0.05)")
+    target(
+        "--miss-rate",
+        action="append",
+        metavar="CLASS=R",
+        help="certify this share of a true class accepted and wrong",
+    )
+    fit.add_argument(
+        "--delta", type=float, metavar="D", help="chance that a certificate fails (0.05)"
+    )
+    fit.add_argument(
+        "--max-weight",
+        type=float,
+        metavar="W",
+        help="the most that a weight can be, for a certificate",
+    )
     fit.add_argument("--out", metavar="REJECTOR", required=True, help="the JSON file to write")
 
     apply = command("apply", _apply, "decide on new rows with a saved rejector")
     apply.add_argument("rejector", metavar="REJECTOR", help="a file from jaxreject fit")
     _add_inputs(apply)
+    apply.add_argument("--groups", action=_Once, metavar="FILE", help=_GROUPS)
+    apply.add_argument(
+        "--max-rejected", type=int, metavar="N", help="reject only the N most doubtful rows"
+    )
     apply.add_argument("--out", metavar="DECISIONS.csv", required=True, help=_OUT)
     _add_cascade(command("cascade", _cascade, "choose how to route rows among priced models"))
     _add_route(command("route", _route, "route new rows with a saved cascade"))
+    _add_evaluate(command("evaluate", _evaluate, "check a saved rejector or cascade on new rows"))
     return parser
+
+
+def _add_evaluate(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("rejector", metavar="SAVED", help="a file from jaxreject fit or cascade")
+    _add_inputs(command, optional=True)
+    add(
+        "--stage",
+        action="append",
+        nargs=2,
+        metavar=("NAME", "SOURCE"),
+        help="for a cascade, in place of MODEL: once for each of its models",
+    )
+    add("--labels", action=_Once, metavar="FILE", help=_LABELS)
+    add("--weights", action=_Once, metavar="FILE", help=_WEIGHTS)
+    add("--groups", action=_Once, metavar="FILE", help=_GROUPS)
+    add("--out", metavar="DIR", help="folder for the figures")
+    _add_numbering(command)
 
 
 def _add_cascade(command: argparse.ArgumentParser) -> None:
@@ -280,9 +326,9 @@ def _add_stage_reading(command: argparse.ArgumentParser) -> None:
     _add_table_reading(command)
 
 
-def _add_inputs(command: argparse.ArgumentParser) -> None:
+def _add_inputs(command: argparse.ArgumentParser, optional: bool = False) -> None:
     add = command.add_argument
-    add("model", metavar="MODEL", help=_MODEL)
+    add("model", metavar="MODEL", nargs="?" if optional else None, help=_MODEL)
     add(
         "--reference",
         action=_Once,
@@ -312,6 +358,11 @@ def _add_labels(command: argparse.ArgumentParser) -> None:
     _add_numbering(command)
     add("--lam", type=float, default=2.0, help="the Bhattacharyya skew is 1 - 1/LAM (2)")
     add("--seed", type=int, default=0, help="for resampling and splitting rows (0)")
+    add("--costs", action=_Once, metavar="FILE", help="a matrix: rows true, columns predicted")
+    add("--weights", action=_Once, metavar="FILE", help=_WEIGHTS)
+    apart = command.add_mutually_exclusive_group().add_argument
+    apart("--groups", action=_Once, metavar="FILE", help=_GROUPS)
+    apart("--per-class", action="store_true", help="take each predicted class as a group")
 
 
 def _add_numbering(command: argparse.ArgumentParser) -> None:

@@ -278,7 +278,11 @@ def test_rows_without_the_baseline_s_answer_are_left_out():
 def test_a_person_s_column_is_remembered_and_never_guessed(run, write):
     frame = pd.DataFrame({"confidence": SURE, "prediction": np.where(SURE > 0.3, "yes", "no")})
     frame.assign(human="yes").to_csv("all.csv", index=False)
-    workflow.cascade({"s": (1, "all.csv:confidence=confidence,prediction"), "h": (9, "all.csv:human")}, budget=4, out="c.json")
+    workflow.cascade(
+        {"s": (1, "all.csv:confidence=confidence,prediction"), "h": (9, "all.csv:human")},
+        budget=4,
+        out="c.json",
+    )
     first = {"id": [16, 17], "confidence": [0.1, 0.1], "prediction": ["no", "no"]}
     sheet = write("h.csv", "id,confidence,prediction,human", "17.0,0.1,no,NA", "16.0,0.1,no,3.0")
     assert workflow.route("c.json", {"s": first, "h": sheet}).prediction.tolist() == ["3.0", "NA"]

@@ -5,11 +5,14 @@ import math
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from jaxreject import losses
+from jaxreject._core.numerics import softmax_parts
 
 LOSSES = {"zero_one": losses.zero_one, "log_loss": losses.log_loss, "brier": losses.brier}
+COSTS = "costs"  # the name of the loss that a matrix of costs gives
 
 
 class Batch(NamedTuple):
@@ -42,6 +45,22 @@ class Settings:
     temperature: float | None = None
     network: Network | None = None
     loss: str = dataclasses.field(default="zero_one", metadata={"static": True})
+    costs: Any = None  # [true, predicted]
+
+
+def expected_costs(logits: Array, costs: Array) -> Array:
+    """Of each prediction, [..., classes], by the model's own probabilities."""
+    parts = softmax_parts(logits)
+    return parts.or_nan(jnp.matmul(jnp.exp(parts.log_probs), costs, precision="highest"))
+
+
+def loss_table(logits: Array, settings: Settings) -> Array:
+    """The loss if each class were the true one."""
+    if settings.loss != COSTS:
+        return LOSSES[settings.loss](logits)
+    expected = expected_costs(logits, settings.costs)
+    table = jnp.asarray(settings.costs).T[expected.argmin(-1)]
+    return jnp.where(jnp.isnan(expected), jnp.nan, table)
 
 
 def checked(lam: float, loss: str) -> Settings:

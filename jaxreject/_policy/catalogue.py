@@ -7,7 +7,7 @@ from jax import Array
 
 from jaxreject import scores
 from jaxreject._policy import learned
-from jaxreject._policy.batch import LOSSES, Batch, Network, Settings
+from jaxreject._policy.batch import Batch, Network, Settings, expected_costs, loss_table
 
 # What a score can need, and what to say when it is missing.
 NEEDS = {
@@ -17,6 +17,7 @@ NEEDS = {
     "confidence": "a log with a confidence, as FILE:confidence=COLUMN",
     "score": "a log with a score, as FILE:score=COLUMN",
     "reference": "a reference with a value for every class; give --reference",
+    "costs": "a matrix of costs; give --costs",
     "losses": "to know when the model is wrong; give --labels or --reference",
     "more to learn from": "a reference or features; give --reference or --features",
     "two predictions": "a reference, and the prediction of each model; give --reference",
@@ -58,7 +59,7 @@ def _bhattacharyya(batch: Batch, settings: Settings) -> Array:
 
 def _belief_and_loss(batch: Batch, settings: Settings) -> tuple[Array, Array]:
     belief = batch.logits if batch.reference is None else batch.reference
-    return belief, LOSSES[settings.loss](batch.logits)
+    return belief, loss_table(batch.logits, settings)
 
 
 def _marginal(batch: Batch, settings: Settings) -> Array:
@@ -69,6 +70,10 @@ def _joint(batch: Batch, settings: Settings) -> Array:
     return scores.joint(*_belief_and_loss(batch, settings), settings.lam)
 
 
+def _expected_cost(batch: Batch, settings: Settings) -> Array:
+    return expected_costs(batch.logits, settings.costs).min(-1)
+
+
 def _logged(batch: Batch, _: Settings) -> Array:
     return batch.logged
 
@@ -76,6 +81,7 @@ def _logged(batch: Batch, _: Settings) -> Array:
 _BOTH = ("logits", "reference")
 # The first that applies is the baseline, and of two that rank alike the earlier is shown.
 _ENTRIES = (
+    Entry("expected_cost", ("logits", "costs"), _expected_cost),
     _of_logits(scores.least_confidence),
     Entry("confidence", ("confidence",), _logged),
     Entry("score", ("score",), _logged),

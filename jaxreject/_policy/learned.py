@@ -22,6 +22,7 @@ class Examples(NamedTuple):
     loss: Any
     reference_loss: Any
     disagreement: Any
+    weights: Any = None
 
 
 def describe(batch: Batch, settings: Settings) -> tuple[Array, Array | None]:
@@ -54,14 +55,16 @@ def fit_to_losses(examples: Examples, settings: Settings, logged: bool, key: Arr
     """Where the reference has the lower loss; without one, where the model's loss is high."""
     other = examples.reference_loss
     other = np.zeros_like(examples.loss) if other is None else other
-    return _fit(examples.inputs, examples.loss, other, settings.lam, logged, key)
+    # Costs have any unit, and exp(-cost / lam) must not underflow.
+    unit = 1 if settings.costs is None else np.max(settings.costs) or 1
+    return _fit(examples, examples.loss / unit, other / unit, settings.lam, logged, key)
 
 
 def fit_to_reference(examples: Examples, settings: Settings, logged: bool, key: Array) -> Network:
     """The joint ratio, with the weights of `deferral.fit_to_reference`; for logs, disagreement."""
     distance = examples.distance
     loss = examples.disagreement if distance is None else settings.lam * distance
-    return _fit(examples.inputs, loss, np.zeros_like(loss), settings.lam, logged, key)
+    return _fit(examples, loss, np.zeros_like(loss), settings.lam, logged, key)
 
 
 def _inputs(batch: Batch) -> Array:
@@ -86,7 +89,10 @@ def _knots(logged: np.ndarray) -> Array:
     return jnp.asarray(knots if knots.size > 1 else [0, 1], np.float32)
 
 
-def _fit(inputs: Any, loss: Any, other: Any, lam: float, logged: bool, key: Array) -> Network:
-    knots = _knots(inputs[:, 0]) if logged else None
-    found = deferral.fit_to_expert(_ranked(inputs, knots), loss, other, lam, key=key).estimate
+def _fit(
+    examples: Examples, loss: Any, other: Any, lam: float, logged: bool, key: Array
+) -> Network:
+    knots = _knots(examples.inputs[:, 0]) if logged else None
+    inputs, weights = _ranked(examples.inputs, knots), examples.weights
+    found = deferral.fit_to_expert(inputs, loss, other, lam, key=key, weights=weights).estimate
     return Network(*found.scaler, *found.params[0], *found.params[1], knots)  # type: ignore[call-arg]

@@ -4,6 +4,7 @@ from jaxreject.workflow._commands.apply import apply
 from jaxreject.workflow._commands.cascade import cascade
 from jaxreject.workflow._commands.compare import compare
 from jaxreject.workflow._commands.demo import demo
+from jaxreject.workflow._commands.evaluate import evaluate
 from jaxreject.workflow._commands.fit import fit
 from jaxreject.workflow._commands.route import route
 from jaxreject.workflow._commands.verify import draw_theorems
@@ -11,12 +12,13 @@ from jaxreject.workflow._inputs.options import ReadOptions
 from jaxreject.workflow._judging.targets import UnreachableTarget
 from jaxreject.workflow._present.terminal import print_cascade, print_checks, print_comparison
 from jaxreject.workflow._rejector import Rejector
-from jaxreject.workflow._results import Comparison, Decisions, Routes, ScoreFigures
+from jaxreject.workflow._results import Comparison, Decisions, Evaluation, Routes, ScoreFigures
 from jaxreject.workflow._router import Router
 
 __all__ = [
     "Comparison",
     "Decisions",
+    "Evaluation",
     "ReadOptions",
     "Rejector",
     "Router",
@@ -28,6 +30,7 @@ __all__ = [
     "compare",
     "demo",
     "draw_theorems",
+    "evaluate",
     "fit",
     "print_cascade",
     "print_checks",

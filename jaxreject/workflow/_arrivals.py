@@ -9,11 +9,12 @@ import numpy as np
 
 from jaxreject._policy.outputs import LOG
 from jaxreject.workflow._formats.lazy import NoRows
-from jaxreject.workflow._inputs import align, answers, loading, names, panel, roles
+from jaxreject.workflow._inputs import align, answers, loading, pairing, panel, roles
 from jaxreject.workflow._inputs.dataset import Dataset, Model
 from jaxreject.workflow._inputs.options import Expected, ReadOptions
 from jaxreject.workflow._inputs.read import read_all
 from jaxreject.workflow._inputs.source import Source
+from jaxreject.workflow._inputs.vocabulary import Vocabulary
 from jaxreject.workflow._saved import schemas
 from jaxreject.workflow._scoring import stages
 from jaxreject.workflow._scoring.stages import Column
@@ -24,6 +25,7 @@ class Reading(NamedTuple):
     features: int  # how many the cascade takes
     needs_prediction: bool
     options: ReadOptions
+    graded: bool = False  # whether a log's own grades are wanted
 
 
 class Arrivals(NamedTuple):
@@ -36,6 +38,9 @@ class Arrivals(NamedTuple):
     features: np.ndarray | None
     inputs: dict[str, dict[str, str]]
     warnings: list[str]
+    datasets: dict[str, Dataset]  # of the stages that were given, with their own rows
+    places: dict[str, np.ndarray]  # where those rows stand among all
+    whole: Source | None
 
 
 def read(reading: Reading, given: dict[str, Any], features: Any) -> Arrivals:
@@ -53,13 +58,27 @@ def read(reading: Reading, given: dict[str, Any], features: Any) -> Arrivals:
         extra.warnings if extra else ()
     )
     if not sources and not extra:
-        return Arrivals(np.empty(0, object), np.empty(0), [], [], None, {}, [])
+        return Arrivals(np.empty(0, object), np.empty(0), [], [], None, {}, [], {}, {}, None)
     whole = _whole(sources, extra)
-    spread = [_spread(x, datasets.get(x.name), whole, reading) for x in saved.stages]
+    places = {name: align.among(x.model.source, whole, how) for name, x in datasets.items()}
+    spread = [
+        _spread(x, datasets.get(x.name), places.get(x.name), whole, reading) for x in saved.stages
+    ]
     known, columns, said = zip(*spread, strict=True)
     values = extra.take(np.argsort(align.among(extra, whole, how))) if extra else None
     ids = align.names_of_rows(whole)
-    return Arrivals(ids, np.stack(known, -1), [*columns], [*said], values, inputs, warnings)
+    return Arrivals(
+        ids,
+        np.stack(known, -1),
+        [*columns],
+        [*said],
+        values,
+        inputs,
+        warnings,
+        datasets,
+        places,
+        whole,
+    )
 
 
 @contextlib.contextmanager
@@ -76,29 +95,42 @@ def _about(what: str) -> Iterator[None]:
 
 def _dataset(reading: Reading, stage: schemas.Stage, given: Any, words: dict[str, int]) -> Dataset:
     columns: dict[str, str | None] = dict(stage.log_columns.items())
-    if stage.kind == LOG and not columns.keys() & set(roles.SCORES):
-        source = _unscored(
-            stage, given, reading.options, Expected(log_columns=columns, words=stage.words)
-        )
-        rows, warnings = np.arange(source.rows), list(source.warnings)
-        data = Dataset(Model(source, LOG), None, None, rows, None, None, {}, {}, None, warnings)
-    else:
-        expected = Expected(
+    grades = reading.saved.fitted.get("grades", {}).get(stage.name, {}) if reading.graded else None
+    expected = Expected(log_columns=columns or None, words=stage.words, grades=grades)
+    if stage.kind != LOG:
+        expected = expected._replace(
             classes=reading.saved.classes,
             titles=stage.titles,
             kind=stage.kind,
             column_class=stage.column_class,
-            log_columns=columns or None,
             columns=stage.columns,
-            words=stage.words,
             insisted=["model"] if stage.insisted else [],
         )
-        own: ReadOptions = {"kind": None, "classes": None} if stage.kind == LOG else {}
-        data = loading.load({"model": given}, reading.options | own, expected)
-        if (source := data.model.source).name == "model":  # as one in memory is called
-            source = dataclasses.replace(source, name=f"stage {stage.name}")
-            data = dataclasses.replace(data, model=data.model._replace(source=source))
-    return _with_answers(data, stage, reading, words) if stage.kind == LOG else data
+        data = loading.load({"model": given}, reading.options, expected)
+        return dataclasses.replace(
+            data, model=data.model._replace(source=_named(data.model.source, stage))
+        )
+    if columns.keys() & set(roles.SCORES):
+        source = read_all({"model": given}, reading.options, expected._replace(kind=LOG))["model"]
+        pairing.check_fitted(source, expected._replace(kind=LOG))
+    else:
+        source = _unscored(stage, given, reading.options, expected)
+    source, rows = _named(source, stage), np.arange(source.rows)
+    warnings = list(source.warnings)
+    if stage.mean_price is not None and panel.price_multiples(source) is None:
+        warnings.append(f"{stage.name} was fitted with a price for each row; its mean is used")
+    graded = panel.grades(source, rows >= 0) if reading.graded else ()
+    model = Model(source, LOG, _numbers(source, stage, reading, words), *graded)
+    return Dataset(model, None, None, rows, None, None, {}, {}, None, warnings)
+
+
+def _named(source: Source, stage: schemas.Stage) -> Source:
+    """The readers call whatever is in memory the model."""
+    return (
+        dataclasses.replace(source, name=f"stage {stage.name}")
+        if source.name == "model"
+        else source
+    )
 
 
 def _unscored(stage: schemas.Stage, given: Any, options: ReadOptions, expected: Expected) -> Source:
@@ -114,33 +146,35 @@ def _unscored(stage: schemas.Stage, given: Any, options: ReadOptions, expected: 
     return dataclasses.replace(source, log=log._replace(values=values))
 
 
-def _with_answers(
-    data: Dataset, stage: schemas.Stage, reading: Reading, words: dict[str, int]
-) -> Dataset:
-    """With a log's predictions in the fitted numbering, if it had any then."""
-    source, saved, numbers = data.model.source, reading.saved, None
-    assert source.log is not None
-    if "prediction" not in source.log.values:
-        if reading.needs_prediction and "prediction" in stage.log_columns:
+def _numbers(
+    log: Source, stage: schemas.Stage, reading: Reading, words: dict[str, int]
+) -> np.ndarray | None:
+    """A log's predictions in the fitted numbering, if it had any then."""
+    if "prediction" not in stage.log_columns:
+        return None
+    if log.log is None or "prediction" not in log.log.values:
+        if reading.needs_prediction:
             raise ValueError(
-                f"the cascade learned from its predictions, which {source.name} does not give; "
-                "add the role prediction"
+                f"the cascade learned from its predictions, which {log.name} does not give; add "
+                "the role prediction"
             )
-    elif "prediction" in stage.log_columns and saved.classes:
-        titles = saved.class_names and tuple(saved.class_names)
-        classes = dataclasses.replace(
-            source, shape=(source.rows, saved.classes), titles=titles or None
-        )
+        return None
+    if classes := classes_like(log, reading.saved):
         options: ReadOptions = {"label_base": stage.label_base}
-        numbers = answers.number({"model": source}, classes, options).numbers["model"]
-    elif "prediction" in stage.log_columns:
-        numbers = answers.renumber(source, stage.label_base, words)
-    warnings = list(data.warnings)
-    if stage.mean_price is not None and "price" not in source.log.values:
-        warnings.append(f"{stage.name} was fitted with a price for each row; its mean is used")
-    notes = tuple(x for x in source.notes if x != "price not used")
-    model = Model(dataclasses.replace(source, notes=notes), LOG, numbers)
-    return dataclasses.replace(data, model=model, warnings=warnings)
+        return answers.number({"model": log}, classes, options).numbers["model"]
+    return answers.renumber(log, stage.label_base, words)
+
+
+def classes_like(source: Source, saved: schemas.Cascade2) -> Source | None:
+    """A stand-in distribution over the fitted classes, with the source's rows."""
+    if saved.classes is None:
+        return None
+    titles = tuple(saved.class_names or ()) or None
+    return dataclasses.replace(source, shape=(source.rows, saved.classes), titles=titles)
+
+
+def vocabulary(saved: schemas.Cascade2) -> Vocabulary:
+    return Vocabulary(saved.classes, saved.class_names or (), saved.answers, saved.label_base)
 
 
 def _features(reading: Reading, given: Any, has_rows: bool) -> Source | None:
@@ -169,7 +203,7 @@ def _whole(sources: list[Source], features: Source | None) -> Source:
 
 
 def _spread(
-    stage: schemas.Stage, data: Dataset | None, whole: Source, reading: Reading
+    stage: schemas.Stage, data: Dataset | None, at: Any, whole: Source, reading: Reading
 ) -> tuple[np.ndarray, Column, np.ndarray]:
     known, said = np.full(whole.rows, stage.kind == "abstain"), np.full(whole.rows, "", object)
     price = np.full(whole.rows, stage.price if stage.mean_price is None else stage.mean_price)
@@ -177,23 +211,17 @@ def _spread(
     if data is None:
         return known, column, said
     source, own = data.model.source, stages.column(data, stage.price)
-    at = align.among(source, whole, reading.options.get("align"))
     known[at], column.score[at] = True, own.score
     if source.log and "price" in source.log.values:
         price[at] = own.price
+    if own.loss is not None:
+        column = column._replace(loss=np.full(whole.rows, np.nan))
+        np.put(np.asarray(column.loss), at, own.loss)
     if own.prediction is not None and column.prediction is not None:
         column.prediction[at] = own.prediction
     if own.prediction is not None and reading.saved.classes:
-        said[at] = _class_names(reading.saved)[own.prediction]
+        said[at] = vocabulary(reading.saved).as_text(own.prediction)
     elif source.log and "prediction" in source.log.values:
         step = reading.saved.label_base - (stage.label_base or 0)
         said[at] = answers.as_text(source, step if "prediction" in stage.log_columns else 0)
     return known, column, said
-
-
-def _class_names(saved: schemas.Cascade2) -> np.ndarray:
-    """As the labels would give them, and then a blank for no answer."""
-    titles, numbers = saved.class_names or [], np.arange(saved.classes or 0) + saved.label_base
-    named = len(titles) == saved.classes and names.numbers(titles) is None
-    own = len(titles) == saved.classes and not saved.label_base and names.numbers(titles)
-    return np.array([*map(str, names.classes(titles) if named else own or numbers), ""], object)

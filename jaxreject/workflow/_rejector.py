@@ -1,16 +1,22 @@
 """A fitted rejector."""
 
 import dataclasses
+import math
 import os
+import re
 from typing import Any
 
+import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxreject._core import checks
 from jaxreject._policy import catalogue, learned, requests
-from jaxreject._policy.batch import LOSSES, Batch, Settings
+from jaxreject._policy.batch import COSTS, LOSSES, Batch, Settings
 from jaxreject._policy.catalogue import CATALOGUE
 from jaxreject._policy.outputs import LOG
 from jaxreject._policy.policy import Policy
+from jaxreject.workflow._inputs import grouping
 from jaxreject.workflow._saved import files, networks
 
 
@@ -21,6 +27,8 @@ class Rejector:
     `fitted` records how it was chosen, and `network` holds the weights of a learned score, which
     may take `features` numbers a row. For a log, `kind` is "log", `classes` is None, and
     `log_columns` maps each role to its column's title. A lone column belongs to `column_class`.
+    If it is `grouped_by` "group" or by predicted "class", `thresholds` has each one's, and any
+    other is rejected. `costs[true][predicted]` set the prediction.
     """
 
     score: str
@@ -38,6 +46,9 @@ class Rejector:
     log_columns: dict[str, str | None] | None = None
     features: int | None = None
     feature_names: list[str] | None = dataclasses.field(default=None, repr=False)
+    grouped_by: str | None = None
+    thresholds: dict[str, float] | None = dataclasses.field(default=None, repr=False)
+    costs: list[list[float]] | None = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         self.to_dict()  # the schema checks each field by itself
@@ -56,20 +67,33 @@ class Rejector:
 
         `model` and `reference` are arrays [..., classes] of the kind and in the order that were
         fitted. A log is its confidence or score, [...], or a dict by role, whose "prediction" is
-        handed back. `features` is [..., features]. `group` is for a threshold for each group; a
-        rejector with one threshold refuses it.
+        handed back. `features` is [..., features]. `group` is each row's, for a rejector fitted
+        with groups. Under `jit`, give groups that have names by their positions in `thresholds`.
 
         >>> rejector = Rejector("least_confidence", threshold=0.2, classes=2, kind="probabilities")
         >>> print(*rejector.decide([0.3, 0.7])[::2])
         1 True
         """
-        if group is not None:
-            raise ValueError("this rejector has one threshold for all rows; leave out group")
+        if group is None and self.grouped_by == "group":
+            raise ValueError("this rejector has a threshold for each group; give group")
+        if group is not None and self.grouped_by != "group":
+            has = "a threshold for each class" if self.grouped_by else "one threshold for all rows"
+            raise ValueError(f"this rejector has {has}; leave out group")
         if (reference is not None) != self.needs_reference:
             wanted = "needs the" if self.needs_reference else "takes no"
             raise ValueError(f"this rejector's {self.score} score {wanted} reference")
         batch = requests.with_features(_batch(self, model, reference), features, self.features)
-        return policy_of(self).decide(batch)
+        policy = policy_of(self)
+        prediction, score, rejected = policy.decide(batch)
+        if self.thresholds:
+            if group is None and self.kind == LOG and batch.prediction is None:
+                raise ValueError(
+                    "this rejector has a threshold for each class; give the prediction"
+                )
+            given = prediction if group is None else group
+            member = _position(list(self.thresholds), given, self.grouped_by == "class")
+            rejected = policy.rejects(score, checks.per_row("group", member, score.shape))
+        return prediction, score, rejected
 
     def to_dict(self) -> dict[str, Any]:
         """The content of the file: in format 1 if that can hold it, and otherwise in format 2."""
@@ -95,8 +119,30 @@ def policy_of(rejector: Rejector) -> Policy:
         None if rejector.temperature == 1 else float(rejector.temperature),
         networks.from_plain(rejector.network) if rejector.network else None,
         rejector.loss,
+        None if rejector.costs is None else np.array(rejector.costs, np.float32),
     )
-    return Policy(rejector.score, settings, float(rejector.threshold))
+    each = np.array([*rejector.thresholds.values()], np.float32) if rejector.thresholds else None
+    return Policy(rejector.score, settings, float(rejector.threshold), each)
+
+
+def _position(names: list[str], given: Any, answers: bool) -> Array:
+    """Of each row's group among the names, or -1."""
+    numbers = [int(x) for x in names if re.fullmatch(r"0|-?[1-9]\d{0,8}", x)]
+    if checks.is_readable(given):
+        values = np.asarray(given)
+        if answers or numbers or values.dtype.kind not in "iu":
+            found = (grouping.answered if answers else grouping.named)(values.ravel())
+            return jnp.asarray(found.among(names).reshape(values.shape))
+    given = checks.array("group", given)
+    if numbers and len(numbers) < len(names):
+        raise ValueError("these groups have both numbers and names, so give them outside jit")
+    known = np.array(numbers or range(0 if answers else len(names)), np.int32)
+    matches = given[..., None] == known.reshape((1,) * given.ndim + (-1,))
+    return (
+        jnp.where(matches.any(-1), matches.argmax(-1), -1)
+        if known.size
+        else jnp.full(given.shape, -1)
+    )
 
 
 def log_role(rejector: Rejector) -> str | None:
@@ -111,7 +157,9 @@ def _batch(rejector: Rejector, model: Any, reference: Any) -> Batch:
     logits = requests.logits("model", model, rejector.kind, rejector.classes, rejector.column_class)
     if logits.shape[-1] == 2:
         offered = catalogue.offered_by(rejector.kind, 2, requests.columns(model))
-        if reason := CATALOGUE[rejector.score].lacks(offered | {"reference"}, fitting=False):
+        if reason := CATALOGUE[rejector.score].lacks(
+            offered | {"reference", "costs"}, fitting=False
+        ):
             raise ValueError(reason)
     if reference is not None:
         kind = rejector.reference_kind or ""
@@ -128,11 +176,15 @@ def _field_at_odds(rejector: Rejector) -> str | None:
         return "classes"
     role = log_role(rejector) or ""
     offered = {role} if classes is None else catalogue.offered_by(rejector.kind, classes, classes)
-    if entry is None or entry.lacks(offered | {"reference"}, fitting=False):
+    costs, each = rejector.costs, rejector.thresholds
+    if entry is None or entry.lacks(offered | {"reference", *(["costs"] if costs else [])}, False):
         return "score"
     holds = {
         "reference_kind": rejector.reference_kind is not None or "reference" not in entry.needs,
-        "loss": rejector.loss in LOSSES,
+        "loss": rejector.loss in LOSSES or (rejector.loss == COSTS and costs is not None),
+        "costs": costs is None or {len(costs), *map(len, costs)} == {classes or len(costs) or 2},
+        "grouped_by": (rejector.grouped_by is None) == (each is None),
+        "threshold": each is None or rejector.threshold == -math.inf,
         "temperature": not logged or rejector.temperature == 1,
         "class_names": rejector.class_names is None or _are_titles(rejector.class_names, classes),
         "log_columns": bool(role) if logged else rejector.log_columns is None,

@@ -31,6 +31,7 @@ class Comparison(NamedTuple):
     `judged_by` is "labels", "log" or "reference"; by the last, accuracy is agreement with it.
     `alike` maps a score to an earlier one that ranks the rows much the same. `recommended` never
     needs the reference. What a log cannot tell, such as the number of classes, is None.
+    `by_group` is for the recommended score, at the threshold that accepts 80% of all rows.
     """
 
     rows: int
@@ -51,6 +52,8 @@ class Comparison(NamedTuple):
     alike: dict[str, str] | None = None
     recommended: str | None = None
     recommendation: str | None = None
+    weighted: bool = False
+    by_group: dict[str, dict[str, Any]] | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The figures, without the curves, as `--json` prints them."""
@@ -110,3 +113,36 @@ class Routes(NamedTuple):
             "inputs": self.inputs,
             "warnings": self.warnings,
         }
+
+
+class Evaluation(NamedTuple):
+    """The result of `evaluate`. Intervals are of 95%, and what the rows cannot tell is None.
+
+    A rejector's `risk` is the mean `loss` among accepted rows; a cascade's is that of all rows, and
+    only it has a `price`. `drift` says that the rows are distributed otherwise than at fit, as the
+    `drifts` tell. `contradicted` says that they refute the certificate for the fitted `target`, as
+    the `contradictions` tell. `by_class` is by true class.
+    """
+
+    rows: int
+    coverage: float
+    coverage_interval: list[float]
+    risk: float | None
+    risk_interval: list[float] | None
+    price: float | None
+    price_interval: list[float] | None
+    loss: str
+    judged_by: str | None
+    target: dict[str, Any]
+    drift: bool
+    drifts: list[str]
+    contradicted: bool | None
+    contradictions: list[str]
+    by_class: dict[str, dict[str, Any]] | None
+    by_group: dict[str, dict[str, Any]] | None
+    inputs: dict[str, dict[str, str]]
+    warnings: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return self._asdict()

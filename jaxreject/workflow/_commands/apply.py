@@ -5,15 +5,14 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from jaxreject._policy.catalogue import CATALOGUE
+from jaxreject.workflow import _deciding
 from jaxreject.workflow._formats.lazy import NoRows
 from jaxreject.workflow._formats.writing import check_file, write_csv
 from jaxreject.workflow._inputs import loading, names, read
 from jaxreject.workflow._inputs.dataset import Dataset
-from jaxreject.workflow._inputs.options import Expected, ReadOptions
+from jaxreject.workflow._inputs.options import ReadOptions
 from jaxreject.workflow._inputs.source import Source
-from jaxreject.workflow._judging import diagnostics
-from jaxreject.workflow._rejector import Rejector, log_role, policy_of
+from jaxreject.workflow._rejector import Rejector, policy_of
 from jaxreject.workflow._results import Decisions
 from jaxreject.workflow._scoring.chunked import over_rows
 
@@ -25,52 +24,71 @@ def apply(
     *,
     out: str | os.PathLike[str] | None = None,
     features: Any = None,
+    groups: Any = None,
+    max_rejected: int | None = None,
     **options: Unpack[ReadOptions],
 ) -> Decisions:
     """Decide on each row, and write the decisions to the CSV file `out` if given.
 
     Outputs are read as the kind that the rejector was fitted on, unless `kind` says otherwise.
-    A log needs only its confidence or score. Give `features` if the rejector learned from some.
+    A log needs only its confidence or score. Give `features` and `groups` if the rejector was
+    fitted with them. With `max_rejected`, only so many of the most doubtful rows are rejected.
+    Rows that have drifted from those at fit draw a warning.
 
     >>> rejector = Rejector("least_confidence", threshold=0.2, classes=2, kind="logits")
     >>> print(apply(rejector, [[3.0, -1.0], [0.2, -0.1]]).rejected)
     [False  True]
     """
-    check_file(out, rejector, model, reference, features)
+    check_file(out, rejector, model, reference, features, groups)
+    if max_rejected is not None and (
+        not isinstance(max_rejected, int | np.integer) or max_rejected < 0
+    ):
+        raise ValueError(f"max_rejected must be a whole number, 0 or more, not {max_rejected}")
     if not isinstance(rejector, Rejector):
         rejector = Rejector.load(rejector)
-    given, unread = _used(rejector, {"reference": reference, "features": features})
+    given, unread = _deciding.used(
+        rejector, {"reference": reference, "features": features, "groups": groups}
+    )
     try:
-        data = loading.load({"model": model, **given}, options, _expected(rejector))
+        data = loading.load({"model": model, **given}, options, _deciding.expected(rejector))
     except NoRows as error:
         return _no_decisions(rejector, {"model": model, **given}, options, out, error)
-    columns = _decided(rejector, data)
-    warnings = data.warnings + diagnostics.about_missing({rejector.score: columns["score"]})
-    if data.model.is_log:
-        warnings += diagnostics.about_range(columns["score"], rejector.fitted.get("score_range"))
+    columns, warnings = _decided(rejector, data, max_rejected)
     if out is not None:
         write_csv(out, _with_names(columns, data.model.source, rejector))
     prediction, score, rejected = (x.reshape(data.model.source.leading) for x in columns.values())
-    return Decisions(prediction, score, rejected, data.inputs(), warnings + unread)
+    return Decisions(prediction, score, rejected, data.inputs(), data.warnings + warnings + unread)
 
 
-def _used(rejector: Rejector, others: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
-    """The inputs that the rejector uses, and a warning for each of the rest."""
-    needed = {"reference": rejector.needs_reference, "features": rejector.features is not None}
-    for name, given in others.items():
-        if needed[name] and given is None:
-            raise ValueError(f"this rejector's {rejector.score} score needs --{name}")
-    unread = [name for name, given in others.items() if given is not None and not needed[name]]
-    return {name: x for name, x in others.items() if needed[name]}, [
-        f"--{name} was not read: the {rejector.score} score does not use it" for name in unread
-    ]
+def _capped(
+    rejector: Rejector, score: np.ndarray, rejected: np.ndarray, most: int | None
+) -> tuple[np.ndarray, list[str]]:
+    """Only the most doubtful stay rejected; of equal ones, the first. NaN is never accepted."""
+    if most is None or rejected.sum() <= most:
+        return rejected, []
+    missing, kept = np.isnan(score), np.zeros_like(rejected)
+    rows = np.flatnonzero(rejected & ~missing)
+    kept[rows[np.argsort(-score[rows], kind="stable")[: max(most - missing.sum(), 0)]]] = True
+    kept |= missing
+    certified = {"risk", "miss_rate"} & set(rejector.fitted.get("target") or ())
+    warnings = []
+    if released := int((rejected & ~kept).sum()):
+        void = ", which voids its guarantee" if certified else ""
+        warnings.append(f"--max-rejected accepts {released} rows that the rejector would not{void}")
+    if missing.sum() > most:
+        warnings.append(
+            f"{missing.sum()} rows have no score, and stay rejected despite --max-rejected"
+        )
+    return kept, warnings
 
 
 def _no_decisions(
     rejector: Rejector, given: dict[str, Any], options: ReadOptions, out: Any, error: NoRows
 ) -> Decisions:
     """An empty batch is no fault, so long as every input is empty."""
-    if not all(read.is_empty(name, x, options, _expected(rejector)) for name, x in given.items()):
+    if not all(
+        read.is_empty(name, x, options, _deciding.expected(rejector)) for name, x in given.items()
+    ):
         raise error
     empty = Decisions(np.empty(0, np.int32), np.empty(0, np.float32), np.empty(0, bool), {}, [])
     if out is not None:
@@ -78,30 +96,17 @@ def _no_decisions(
     return empty
 
 
-def _expected(rejector: Rejector) -> Expected:
-    role = log_role(rejector)
-    return Expected(
-        classes=rejector.classes,
-        titles=rejector.class_names,
-        kind=rejector.kind,
-        reference_kind=rejector.reference_kind,
-        column_class=rejector.column_class,
-        log_columns=rejector.log_columns or ({role: None} if role else None),
-        features=rejector.features,
-        feature_names=rejector.feature_names,
-        columns=rejector.fitted.get("columns"),
-        insisted=rejector.fitted.get("insisted") or (),
-    )
-
-
-def _decided(rejector: Rejector, data: Dataset) -> dict[str, np.ndarray]:
-    if reason := CATALOGUE[rejector.score].lacks(data.at_hand, fitting=False):
-        raise ValueError(reason)
+def _decided(
+    rejector: Rejector, data: Dataset, most: int | None
+) -> tuple[dict[str, np.ndarray], list[str]]:
+    _deciding.check_score(rejector, data)
     policy, log = policy_of(rejector), data.model.source.log
-    prediction, score, rejected = over_rows(lambda batch, _: policy.decide(batch), data, None)
+    prediction, score = over_rows(lambda batch, _: policy.decide(batch)[:2], data, None)
+    found = _deciding.verdicts(rejector, data, prediction, score)
+    rejected, capped = _capped(rejector, score, found.rejected, most)
     if log:
         prediction = log.values.get("prediction", prediction)
-    return {"prediction": prediction, "score": score, "rejected": rejected}
+    return {"prediction": prediction, "score": score, "rejected": rejected}, found.warnings + capped
 
 
 def _with_names(

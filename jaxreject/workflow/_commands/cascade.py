@@ -10,12 +10,12 @@ import numpy as np
 from jaxreject.cascades import Cascade
 from jaxreject.cascades._cascade import feature_width, needs_prediction
 from jaxreject.workflow._formats.writing import check_file, check_folder, write_json
-from jaxreject.workflow._inputs import offers, panel
+from jaxreject.workflow._inputs import grouping, offers, panel
 from jaxreject.workflow._inputs.dataset import Dataset
 from jaxreject.workflow._inputs.offers import ABSTAIN, Offer
 from jaxreject.workflow._inputs.options import ReadOptions
 from jaxreject.workflow._inputs.panel import Panel
-from jaxreject.workflow._judging import routing, stage_warnings
+from jaxreject.workflow._judging import drift, records, routing, stage_warnings
 from jaxreject.workflow._router import Router
 from jaxreject.workflow._saved import rules, schemas
 from jaxreject.workflow._scoring import stages
@@ -102,6 +102,7 @@ def _fit(
         warnings.append("the features did not help, so the router does not take them")
     record = {"target": target.record(), **_about_losses(read, unlabelled)}
     record |= routing.record(choice, problem, names) | _about_inputs(read, columns)
+    record["profile"] = _profile(read, columns, record["stages"], rows)
     return _router(choice.cascade, saved, read, _with_accuracy(record) | {"warnings": warnings})
 
 
@@ -137,10 +138,24 @@ def _about_inputs(read: Panel, columns: dict[str, Column]) -> dict[str, Any]:
     finite = {name: columns[name].score[np.isfinite(columns[name].score)] for name in logs}
     return {
         "inputs": {role: x | {"name": role} for role, x in read.inputs().items()},
+        "grades": {name: records.grades(x) for name, x in read.datasets.items()},
         "score_ranges": {
             name: [float(x.min()), float(x.max())] for name, x in finite.items() if x.size
         },
     }
+
+
+def _profile(read: Panel, columns: dict[str, Column], figures: Any, rows: np.ndarray) -> Any:
+    """Of the stage that sees every row, if there is one. The others see only what it passes on."""
+    name = next((x for x in read.datasets if figures[x]["first"] == 1), None)
+    if name is None:
+        return None
+    data, own = read.datasets[name], columns[name]
+    if data.model.is_log:
+        predicted = (every := data.predicted(None)) and every.at(rows)
+    else:
+        predicted = grouping.numbered(np.asarray(own.prediction))
+    return {"stage": name, **drift.profile(own.score, predicted, None)}
 
 
 def _stage(offer: Offer, read: Panel, column: Column) -> schemas.Stage:
@@ -164,6 +179,7 @@ def _router(
     found: Cascade, saved: list[schemas.Stage], read: Panel, record: dict[str, Any]
 ) -> Router:
     rule, features = rules.to_schema(found.rule), read.first.features
+    known = read.first.vocabulary
     # Only the commonest answers are kept, since the rest may be any text of the user's.
     common = getattr(rule, "classes", ()) if needs_prediction(found) else ()
     content = schemas.Cascade2(
@@ -171,9 +187,9 @@ def _router(
         type="cascade",
         stages=saved,
         classes=read.first.classes,
-        class_names=list(read.classes.titles or ()) or None if read.classes else None,
-        label_base=1 if read.label_base else 0,
-        answers={word: x for word, x in read.words.items() if x in common},
+        class_names=list(known.titles) or None,
+        label_base=1 if known.base else 0,
+        answers={word: x for word, x in (known.words or {}).items() if x in common},
         feature_names=list(features.titles or ()) or None
         if features and feature_width(found)
         else None,

@@ -5,17 +5,21 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
+import numpy as np
+
+from jaxreject import thresholds
 from jaxreject._core import checks
 from jaxreject._policy import batch, catalogue
 from jaxreject._policy.batch import Settings
+from jaxreject.workflow import _deciding
 from jaxreject.workflow._formats.writing import check_folder, write_json
 from jaxreject.workflow._inputs import loading
 from jaxreject.workflow._inputs.dataset import Dataset
 from jaxreject.workflow._inputs.options import ReadOptions
-from jaxreject.workflow._judging import comparing
+from jaxreject.workflow._judging import comparing, records, tallies
 from jaxreject.workflow._results import Comparison
 from jaxreject.workflow._scoring import training
-from jaxreject.workflow._scoring.scored import check_loss, loss_name
+from jaxreject.workflow._scoring.scored import ScoredRows, loss_name, with_loss
 
 
 def compare(
@@ -31,6 +35,10 @@ def compare(
     loss: str = "zero_one",
     features: Any = None,
     extra: Mapping[str, Any] | Sequence[str] | None = None,
+    weights: Any = None,
+    groups: Any = None,
+    per_class: bool = False,
+    costs: Any = None,
     **options: Unpack[ReadOptions],
 ) -> Comparison:
     """Rank the model's errors by every score that applies, against its own confidence.
@@ -42,6 +50,10 @@ def compare(
     folds. `extra` maps names to your own scores, higher where more doubtful. `out` is a folder for
     comparison.json and risk_coverage.png. Bad input raises ValueError.
 
+    `weights` weigh the rows in every figure, and 0 leaves one out. `costs[true, predicted]` set
+    the prediction, the baseline score and the loss. With `groups`, or `per_class` for the predicted
+    class, it reports how one threshold treats each.
+
     >>> found = compare([[3.0, -1.0], [0.2, -0.1], [-2.0, 2.5]], [0, 1, 1])
     >>> print(f"{found.scores['least_confidence'].aurc:.4f}")
     0.1111
@@ -52,8 +64,11 @@ def compare(
     if features is not None and not learn:
         raise ValueError("only a learned score uses features; leave out --features or --no-learn")
     given = {"model": model, "labels": labels, "reference": reference, "features": features}
+    if per_class and groups is not None:
+        raise ValueError("give --groups or --per-class, not both")
+    given |= {"weights": weights, "groups": groups, "costs": costs}
     data = loading.load(given | _extra_inputs(extra), options)
-    result = _compare(data, settings, learn, resamples, seed)
+    result = _compare(data, with_loss(data, settings), learn, per_class, resamples, seed)
     if out is not None:
         _save(result, Path(out))
     return result
@@ -78,9 +93,8 @@ def _extra_inputs(extra: Mapping[str, Any] | Sequence[str] | None) -> dict[str, 
 
 
 def _compare(
-    data: Dataset, settings: Settings, learn: bool, resamples: int, seed: int
+    data: Dataset, settings: Settings, learn: bool, per_class: bool, resamples: int, seed: int
 ) -> Comparison:
-    check_loss(data, settings.loss)
     if data.judged_by is None:
         raise ValueError(
             "compare needs to know when the model is wrong; give --labels, --reference, or a log "
@@ -103,7 +117,22 @@ def _compare(
         lam=settings.lam,
         inputs=data.inputs(),
         warnings=data.warnings + warnings + found.warnings,
+        weighted=data.weights is not None,
+        by_group=_by_group(data, scored, found.recommended or "", per_class),
     )
+
+
+def _by_group(data: Dataset, scored: ScoredRows, name: str, per_class: bool) -> Any:
+    """With the one threshold that accepts 80% of all the rows."""
+    groups = data.predicted(scored.model.prediction) if per_class else data.groups
+    if groups is None:
+        if per_class:
+            raise ValueError("--per-class needs the log's predictions; add the role prediction")
+        return None
+    score = scored.scores[name]
+    accepted = score < np.asarray(thresholds.for_coverage(score, 0.8, weights=scored.weights))
+    groups = groups.renamed(_deciding.class_names(data) if per_class else {})
+    return tallies.by_group(records.decided(scored, accepted), groups)
 
 
 def _save(result: Comparison, folder: Path) -> None:

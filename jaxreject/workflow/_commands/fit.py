@@ -1,6 +1,5 @@
 """From a model's outputs to a rejector."""
 
-import dataclasses
 import os
 from typing import Any, Unpack
 
@@ -8,15 +7,26 @@ import numpy as np
 
 from jaxreject._policy import batch, catalogue
 from jaxreject._policy.policy import Policy
+from jaxreject.workflow import _deciding
 from jaxreject.workflow._formats.writing import check_file
 from jaxreject.workflow._inputs import loading
 from jaxreject.workflow._inputs.dataset import Dataset
+from jaxreject.workflow._inputs.grouping import Groups
 from jaxreject.workflow._inputs.options import ReadOptions
-from jaxreject.workflow._judging import advice, diagnostics, targets, tuning
+from jaxreject.workflow._judging import (
+    advice,
+    diagnostics,
+    drift,
+    placing,
+    records,
+    tallies,
+    targets,
+    tuning,
+)
 from jaxreject.workflow._judging.targets import Target
 from jaxreject.workflow._rejector import Rejector
 from jaxreject.workflow._saved import networks
-from jaxreject.workflow._scoring.scored import WORST, ScoredRows, check_loss, loss_name, score_rows
+from jaxreject.workflow._scoring.scored import ScoredRows, loss_name, score_rows, with_loss, worst
 
 _RESAMPLES = 200
 
@@ -37,6 +47,12 @@ def fit(
     out: str | os.PathLike[str] | None = None,
     loss: str = "zero_one",
     features: Any = None,
+    weights: Any = None,
+    max_weight: float | None = None,
+    groups: Any = None,
+    per_class: bool = False,
+    costs: Any = None,
+    miss_rate: Any = None,
     **options: Unpack[ReadOptions],
 ) -> Rejector:
     """Choose a threshold for one target, and save the rejector to `out` if given.
@@ -47,91 +63,105 @@ def fit(
     reference's distribution, and else to the model's confidence; "auto" takes the lowest AURC.
     `calibrate` fits a temperature first. Before a certificate, those choices use a separate 30% of
     the rows. A learned score is trained on a separate half, and needs no reference once fitted.
+
+    `miss_rate`, as {class: rate}, certifies the share of a true class that is accepted and wrong.
+    `groups`, or `per_class` for the predicted class, gives each a threshold under one guarantee.
+    A certificate with `weights` is for the shifted rows, and needs the `max_weight` of any row.
     Raises UnreachableTarget if the target cannot be met. Warnings are in `fitted["warnings"]`.
 
     >>> fit([[3.0, -1.0], [0.2, -0.1]], [0, 1], coverage=0.5).fitted["risk"]
     0.0
     """
-    target = targets.one_of(coverage, cost, risk, delta)
-    plan = tuning.Plan(score, batch.checked(lam, loss), calibrate, target.name == "risk", seed)
+    named = {"coverage": coverage, "cost": cost, "risk": risk, "miss_rate": miss_rate}
+    target = targets.one_of(named, delta, max_weight)
+    if per_class and (groups is not None or miss_rate is not None):
+        raise ValueError("--per-class goes with neither --groups nor --miss-rate")
+    if max_weight is not None and weights is None:
+        raise ValueError("--max-weight goes with --weights")
+    settings = batch.checked(lam, loss)
     given = {"model": model, "labels": labels, "reference": reference, "features": features}
+    given |= {"weights": weights, "groups": groups, "costs": costs}
     check_file(out, *given.values())
-    rejector = _fit(loading.load(given, options), plan, target)
+    data = loading.load(given, options)
+    plan = tuning.Plan(score, with_loss(data, settings), calibrate, target.is_certified, seed)
+    rejector = _fit(data, plan, target, per_class)
     if out is not None:
         rejector.save(out)
     return rejector
 
 
-def _fit(data: Dataset, plan: tuning.Plan, target: Target) -> Rejector:
-    check_loss(data, plan.settings.loss)
-    if target.name != "coverage" and data.judged_by is None:
-        raise ValueError(f"a {target.name} needs {catalogue.NEEDS['losses']}")
+def _fit(data: Dataset, plan: tuning.Plan, target: Target, per_class: bool) -> Rejector:
+    target, assumed = placing.checked(data, target, float(worst(plan.settings)))
     policy, remaining, trained, warnings = tuning.tune(data, plan)
     baseline = Policy(catalogue.available(data.at_hand)[0].name, policy.settings)
     every = score_rows(data, {baseline.name: baseline, policy.name: policy}, policy.settings)
-    scored = every.at(remaining)
-    own = {policy.name: scored.scores[policy.name]}
-    worst, computed = WORST[plan.settings.loss], not data.model.is_log
-    cut = targets.threshold(target, own[policy.name], scored.model.loss, worst, computed, plan.seed)
-    policy = dataclasses.replace(policy, threshold=cut)
+    scored, predicted = every.at(remaining), data.predicted(every.model.prediction)
+    if per_class and predicted is None:
+        raise ValueError("--per-class needs the log's predictions; add the role prediction")
+    predicted, groups = (
+        x and x.at(remaining) for x in (predicted, predicted if per_class else data.groups)
+    )
+    score = scored.scores[policy.name]
+    policy, each, accepted = placing.cut(policy, data, scored, groups, target, plan.seed)
 
     wins = advice.learning_wins(scored, [policy.name] if trained else [], _RESAMPLES, plan.seed)
+    names = _deciding.class_names(data) if per_class else {}
+    parts, unequal = _breakdown(data, scored, accepted, groups, names)
     warnings = [
         *data.warnings,
+        *assumed,
         *warnings,
         *diagnostics.about_predictions(every, data.judged_by),
+        *_about_score(data, policy.name, scored, trained),
+        *advice.about_learning(wins, scored),
+        *placing.about_groups(each, groups, names, target),
+        *unequal,
+        *([] if accepted.any() else ["this rejector rejects every row"]),
+    ]
+    record = {
+        "target": target.record(),
+        "rows": score.size,
+        "separate_rows": data.rows - score.size,
+    }
+    record |= records.figures(scored, accepted) | parts | records.about_inputs(data, score)
+    record |= {"loss": loss_name(data, policy.settings), "judged_by": data.judged_by}
+    record |= {"weighted": data.weights is not None, "warnings": warnings}
+    record["profile"] = drift.profile(score, predicted, scored.weights)
+    return _rejector(policy, data, record, each, per_class)
+
+
+def _breakdown(
+    data: Dataset,
+    scored: ScoredRows,
+    accepted: np.ndarray,
+    groups: Groups | None,
+    names: dict[str, str],
+) -> tuple[dict[str, Any], list[str]]:
+    rows, classes = records.decided(scored, accepted), records.true_classes(data, scored)
+    named = groups and groups.renamed(names)
+    parts = {
+        "by_class": tallies.by_class(rows, classes),
+        "by_group": named and tallies.by_group(rows, named),
+    }
+    return parts, tallies.about_unequal(rows, classes, "true class")
+
+
+def _about_score(data: Dataset, name: str, scored: ScoredRows, trained: bool) -> list[str]:
+    own, computed = {name: scored.scores[name]}, not data.model.is_log
+    return [
         *diagnostics.about_missing(own),
         *diagnostics.about_ties(own, own if computed and not trained else ()),
         *diagnostics.about_direction({} if computed or trained else own, scored.model.loss),
-        *advice.about_learning(wins, scored),
     ]
-    return _rejector(policy, data, _record(policy, data, scored, target, warnings))
 
 
-def _record(
-    policy: Policy, data: Dataset, scored: ScoredRows, target: Target, warnings: list[str]
-) -> dict[str, Any]:
-    """How the rejector does on the rows that set its threshold."""
-    kept = ~np.asarray(policy.rejects(scored.scores[policy.name]))
-    model, reference = scored.model, scored.reference
-    accepted = np.empty(0) if model.loss is None else model.loss[kept]
-    record = {
-        "target": target.record(),
-        "rows": kept.size,
-        "separate_rows": data.rows - kept.size,
-        "coverage": float(kept.mean()),
-        "risk": float(accepted.mean(dtype=float)) if accepted.size else None,
-        "warnings": warnings + ([] if kept.any() else ["this rejector rejects every row"]),
-        "loss": loss_name(data, policy.settings),
-        "judged_by": data.judged_by,
-        "accuracy": model.accuracy,
-    }
-    record |= _about_inputs(data, scored.scores[policy.name])
-    if model.error is not None and reference.error is not None:
-        together = np.where(kept, model.error, reference.error).mean(dtype=float)
-        record |= {
-            "reference_accuracy": reference.accuracy,
-            "cascade_accuracy": float(1 - together),
-        }
-    if model.loss is not None and reference.loss is not None:
-        record["cascade_loss"] = float(np.where(kept, model.loss, reference.loss).mean(dtype=float))
-    return record
-
-
-def _about_inputs(data: Dataset, score: np.ndarray) -> dict[str, Any]:
-    """What new rows are checked against. The files' names are no business of whoever gets it."""
-    about: dict[str, Any] = {
-        "inputs": {role: x | {"name": role} for role, x in data.inputs().items()}
-    }
-    finite = score[np.isfinite(score)]
-    if not data.model.is_log:
-        about |= {"columns": data.model.source.width}
-    elif finite.size:
-        about |= {"score_range": [float(finite.min()), float(finite.max())]}
-    return about | {"insisted": data.insisted()}
-
-
-def _rejector(policy: Policy, data: Dataset, record: dict[str, Any]) -> Rejector:
+def _rejector(
+    policy: Policy,
+    data: Dataset,
+    record: dict[str, Any],
+    each: dict[str, float] | None,
+    per_class: bool,
+) -> Rejector:
     source, reference, settings = data.model.source, data.reference, policy.settings
     read = ("confidence", "score", "prediction")
     return Rejector(
@@ -152,4 +182,7 @@ def _rejector(policy: Policy, data: Dataset, record: dict[str, Any]) -> Rejector
         else None,
         features=data.features.width if data.features else None,
         feature_names=list(data.features.titles or ()) or None if data.features else None,
+        grouped_by=("class" if per_class else "group") if each else None,
+        thresholds=each,
+        costs=None if data.costs is None else data.costs.tolist(),
     )

@@ -5,21 +5,13 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from jaxreject.cascades._cascade import (
-    feature_width,
-    first_unknown,
-    needs_prediction,
-    walk_in_chunks,
-)
-from jaxreject.workflow import _arrivals as arrivals
+from jaxreject.workflow import _following
 from jaxreject.workflow._arrivals import Arrivals
 from jaxreject.workflow._formats.writing import check_file, write_csv
-from jaxreject.workflow._inputs import offers
 from jaxreject.workflow._inputs.options import ReadOptions
-from jaxreject.workflow._judging import diagnostics
+from jaxreject.workflow._judging import drift
 from jaxreject.workflow._results import Routes
-from jaxreject.workflow._router import Router, schema_of
-from jaxreject.workflow._scoring import stages
+from jaxreject.workflow._router import Router
 
 
 def route(
@@ -38,41 +30,31 @@ def route(
     Give `features` if the router learned from some.
     """
     saved = router if isinstance(router, Router) else Router.load(router)
-    schema, width = schema_of(saved), feature_width(saved.cascade)
-    given = offers.named(stage, [x.name for x in schema.stages if x.kind != "abstain"])
-    offers.check_options(options)
+    given = _following.named(saved, stage)
     check_file(out, router, features, *given.values())
-    if width and features is None:
-        raise ValueError("this cascade learned from features; give --features")
-    if not given and not width:
-        first = saved.names[int(np.asarray(saved.cascade.rule[0])[0])]
-        raise ValueError(f"give at least one model's outputs, as in --stage {first} FILE")
-    reading = arrivals.Reading(schema, width, needs_prediction(saved.cascade), options)
-    found = arrivals.read(reading, given, features if width else None)
+    found = _following.read(saved, given, features, options, graded=False)
     routes = _routes(saved, found) if found.ids.size else _no_routes()
-    if features is not None and not width:
-        routes.warnings.append("--features was not read: the cascade does not use it")
     if out is not None:
         write_csv(out, dict(zip(Routes._fields[:6], routes[:6], strict=True)))
     return routes
 
 
 def _routes(router: Router, found: Arrivals) -> Routes:
-    given = stages.side_by_side(found.columns, found.features)
-    answered_by, turn = walk_in_chunks(router.cascade, given)
-    wanted, rows = np.asarray(first_unknown(turn, found.known)), np.arange(found.ids.size)
-    waiting = wanted >= 0
-    # What follows an output that is not at hand is only a guess.
-    turn = np.where(waiting[:, None] & (turn >= turn[rows, wanted, None]), 0, turn)
-    answered_by = np.where(waiting, -1, answered_by)
-    names = np.array([*router.names, ""], object)
-    price = sum(np.where(x > 0, y.price, 0) for x, y in zip(turn.T, found.columns, strict=True))
-    prediction = np.full(rows.size, "", object)
-    for i, said in enumerate(found.answers):
-        prediction[answered_by == i] = said[answered_by == i]
-    warnings = found.warnings + _about_routes(router, found, turn, (answered_by < 0) & ~waiting)
-    columns = names[answered_by], prediction, _joined(turn, names), np.asarray(price), names[wanted]
-    return Routes(found.ids, *columns, found.inputs, warnings)
+    progress, names = _following.follow(router, found), np.array([*router.names, ""], object)
+    return Routes(
+        id=found.ids,
+        answered_by=names[progress.answered_by],
+        prediction=progress.prediction,
+        called=_joined(progress.turn, names),
+        price=progress.price,
+        next=names[progress.wanted],
+        inputs=found.inputs,
+        warnings=[
+            *found.warnings,
+            *_following.about_calls(router, found, progress),
+            *drift.warning(_following.drifts(router, found, progress)),
+        ],
+    )
 
 
 def _no_routes() -> Routes:
@@ -87,17 +69,3 @@ def _joined(turn: np.ndarray, names: np.ndarray) -> np.ndarray:
         rows, stage = np.nonzero(turn == k)
         joined[rows] += ("+" + names if k > 1 else names)[stage]
     return joined
-
-
-def _about_routes(router: Router, found: Arrivals, turn: np.ndarray, lost: np.ndarray) -> list[str]:
-    warnings, ranges = [], router.fitted.get("score_ranges") or {}
-    for i, (name, column) in enumerate(zip(router.names, found.columns, strict=True)):
-        score = column.score[found.known[:, i]]
-        far = diagnostics.about_range(score, ranges.get(name)) if score.size else []
-        warnings += [f"{name}: {x}" for x in far]
-        if failed := int((np.isnan(column.score) & (turn[:, i] > 0)).sum()):
-            warnings.append(
-                f"{name} is blank or NaN in {failed} rows that reached it, which were sent on as "
-                "failed calls; leave out any row that it has not been run on yet"
-            )
-    return [*warnings, *([f"every model failed on {lost.sum()} rows"] if lost.any() else [])]

@@ -47,7 +47,7 @@ def number(
         found[name] = np.full(values.size, -1, np.int32)
         if not blank.all():
             column = Source.of(filled, lines=log.lines)
-            bases[name] = None if "0" in _spellings(values[~blank])[0] else base
+            bases[name] = None if "0" in spellings(values[~blank])[0] else base
             indices = labels.class_indices(column, classes, None, bases[name])[0]
             found[name][~blank] = indices[~blank]
     return Numbered(found, not sure, bases=bases)
@@ -55,8 +55,8 @@ def number(
 
 def renumber(log: Source, base: int | None, words: dict[str, int]) -> np.ndarray:
     """A new log's answers by the numbers in `words`, which gains a number for each other answer."""
-    spelled, inverse = _spellings(_predictions(log))
-    spelled = _counted_on(spelled, -1) if base == 1 else spelled
+    spelled, inverse = spellings(_predictions(log))
+    spelled = counted_on(spelled, -1) if base == 1 else spelled
     numbers = [words.setdefault(x, -2 - len(words)) if x else -1 for x in spelled]
     return np.array(numbers)[inverse]
 
@@ -66,8 +66,8 @@ def as_text(log: Source, step: int) -> np.ndarray:
     values = _predictions(log)
     if values.dtype == object and not step:
         return values
-    spelled, inverse = _spellings(values)
-    return np.array(_counted_on(spelled, step), object)[inverse]
+    spelled, inverse = spellings(values)
+    return np.array(counted_on(spelled, step), object)[inverse]
 
 
 def kept(sources: dict[str, Source], numbered: Numbered, options: ReadOptions) -> np.ndarray:
@@ -87,7 +87,7 @@ def kept(sources: dict[str, Source], numbered: Numbered, options: ReadOptions) -
 def _is_ignored(log: Source, ignore: int | None) -> np.ndarray:
     if ignore is None:
         return np.zeros(log.rows, bool)
-    words, inverse = _spellings(_predictions(log))
+    words, inverse = spellings(_predictions(log))
     return np.array([x == str(ignore) for x in words])[inverse]
 
 
@@ -105,10 +105,10 @@ def _by_spelling(
     """With no list of classes, any answer may occur: a word, a number or a sentence."""
     if "labels" in given:
         labels.check_one_a_row(given["labels"], model)
-    spelled = {name: _spellings(_predictions(x)) for name, x in given.items()}
+    spelled = {name: spellings(_predictions(x)) for name, x in given.items()}
     words = _unpadded({name: x for name, (x, _) in spelled.items()}, given, options, padded)
     shifts = _shifted(words, options)
-    words |= {name: _counted_on(words[name], -1) for name in shifts}
+    words |= {name: counted_on(words[name], -1) for name in shifts}
     _check_shared(given, {name: set(x) - {""} for name, x in words.items()})
     every = {x for side in words.values() for x in side} - {""}
     counted = bool(every) and all(x.isdecimal() and len(x) < 7 for x in every)
@@ -122,17 +122,17 @@ def _by_spelling(
     return Numbered(numbers, unsure, _about_padding(given, words), position, bases)
 
 
-def _spellings(values: np.ndarray) -> tuple[list[str], np.ndarray]:
+def spellings(values: np.ndarray) -> tuple[list[str], np.ndarray]:
     """Each distinct value in a standard spelling, and each row's place among them."""
     if values.dtype.kind in "biuf":
         distinct, inverse = np.unique(values, return_inverse=True)
-        return ["" if x != x else _spelling(str(x)) for x in distinct.tolist()], inverse
+        return ["" if x != x else spelling(str(x)) for x in distinct.tolist()], inverse
     position: dict[str | bytes, int] = {}
     inverse = np.array([position.setdefault(x, len(position)) for x in values.tolist()])
-    return [_spelling(x.decode() if isinstance(x, bytes) else str(x)) for x in position], inverse
+    return [spelling(x.decode() if isinstance(x, bytes) else str(x)) for x in position], inverse
 
 
-def _spelling(text: str) -> str:
+def spelling(text: str) -> str:
     word = names.folded(text)
     if re.fullmatch(r"-?[1-9]\d?\d?(,\d\d\d)+(\.\d+)?", word):
         text = word.replace(",", "")
@@ -167,7 +167,7 @@ def _shifted(words: dict[str, list[str]], options: ReadOptions) -> list[str]:
     return [name for name, side in words.items() if "0" not in side]
 
 
-def _counted_on(side: list[str], step: int) -> list[str]:
+def counted_on(side: list[str], step: int) -> list[str]:
     return [str(int(x) + step) if x.isdecimal() else x for x in side]
 
 

@@ -14,6 +14,7 @@ from jaxreject.workflow._formats.table import (
     is_null,
     is_vector,
     numbers,
+    texts,
     vectors,
 )
 from jaxreject.workflow._inputs import lookalikes, named, names
@@ -42,12 +43,12 @@ def outputs(
     return source
 
 
-def labels(sheet: Sheet, key: str | None) -> Source:
+def labels(sheet: Sheet, key: str | None, masked: bool) -> Source:
     table = sheet.table
     chosen = label_columns(sheet, key)
     if len(chosen) == 1 and not is_vector(table.columns[chosen[0]]):
         values = classes_of(table, chosen[0])
-        if (blank := is_blank(values)).any():
+        if not masked and (blank := is_blank(values)).any():
             raise ValueError(f"{table.place(int(blank.argmax()), chosen[0])}: no label")
         return sheet.beside(chosen).describe(_column(sheet, values, chosen[0]), key)
     if len(chosen) > 1 and all(is_words(table, i) for i in chosen):
@@ -122,6 +123,19 @@ def score(sheet: Sheet, key: str | None, what: str) -> Source:
         known = sheet.listed(chosen or sheet.data)
         raise ValueError(f"{table.name}: pick {what} as FILE:COLUMN from {known}")
     return sheet.describe(_column(sheet, numbers(table, chosen)[:, 0], chosen[0]), key)
+
+
+def mark(sheet: Sheet, key: str | None, word: str) -> Source:
+    """The column of each row's "weight" or "group"."""
+    table = sheet.table
+    titled = [i for i, x in enumerate(sheet.titles) if names.folded(x).removesuffix("s") == word]
+    chosen = sheet.pick(key) if key else titled or sheet.data
+    if len(chosen) != 1 or is_vector(table.columns[chosen[0]]):
+        raise ValueError(
+            f"{table.name}: pick the {word}s as FILE:COLUMN from {sheet.listed(chosen)}"
+        )
+    values = numbers(table, chosen)[:, 0] if word == "weight" else texts(table.columns[chosen[0]])
+    return sheet.beside(chosen).describe(_column(sheet, values, chosen[0]), key)
 
 
 def _column(sheet: Sheet, values: np.ndarray, index: int) -> Source:

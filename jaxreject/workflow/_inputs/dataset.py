@@ -8,8 +8,12 @@ import numpy as np
 from jaxreject._policy import catalogue, outputs
 from jaxreject._policy.batch import Batch
 from jaxreject.workflow._formats.lazy import Picked
-from jaxreject.workflow._inputs import kinds, labels, roles
+from jaxreject.workflow._inputs import grouping, kinds, labels, roles
+from jaxreject.workflow._inputs.grouping import Groups
 from jaxreject.workflow._inputs.source import ENOUGH_ROWS, Source
+from jaxreject.workflow._inputs.vocabulary import Vocabulary
+
+_NO_CLASSES = Vocabulary()
 
 
 class Model(NamedTuple):
@@ -59,9 +63,13 @@ class Dataset:
     labels: np.ndarray | None  # of the kept rows
     unsure_base: str | None  # the labels' name, if nothing says that they count from 0
     extra: dict[str, np.ndarray]  # the user's own scores, of the kept rows
-    others: dict[str, Source]  # where the labels and those scores were read
+    others: dict[str, Source]  # where the labels, those scores, weights and groups were read
     classes: int | None
     warnings: list[str]
+    vocabulary: Vocabulary = _NO_CLASSES
+    weights: np.ndarray | None = None  # of the kept rows, as are the groups
+    groups: Groups | None = None
+    costs: np.ndarray | None = None
 
     @property
     def rows(self) -> int:
@@ -91,6 +99,7 @@ class Dataset:
         model, reference = self.model, self.reference
         met = {
             "reference": reference and not reference.is_log,
+            "costs": self.costs is not None,
             "more to learn from": reference or self.features,
             "two predictions": reference and reference.predicts and model.predicts,
         }
@@ -106,6 +115,14 @@ class Dataset:
             features = self.features and self.features.take(picked).astype(np.float32)
         reference = self.reference and self.reference.logits(picked)
         return Batch(self.model.logits(picked), reference, features, self.model.logged(picked))
+
+    def predicted(self, prediction: np.ndarray | None) -> Groups | None:
+        """The kept rows by their `prediction`, under names that hold from one file to the next."""
+        log = self.model.source.log
+        if log:
+            said = log.values.get("prediction")
+            return None if said is None else grouping.answered(said[self.kept])
+        return None if prediction is None else grouping.numbered(prediction)
 
     def inputs(self) -> dict[str, dict[str, str]]:
         """What each input was taken to be."""

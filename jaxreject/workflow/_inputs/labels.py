@@ -44,7 +44,7 @@ def check_one_a_row(source: Source, model: Source) -> None:
             f"{source.name} has shape {source.shape}, but {model.name} has {model.rows} rows "
             f"(shape {model.shape})"
             + ("; is it transposed? Classes go last" if flipped else "")
-            + ("; pick the labels as FILE:COLUMN" if source.titles else "")
+            + ("; pick one column as FILE:COLUMN" if source.titles else "")
         )
 
 

@@ -11,11 +11,14 @@ from jaxreject.workflow._inputs import (
     align,
     answers,
     classes,
+    costs,
     kinds,
     labels,
     listings,
     logs,
+    marks,
     pairing,
+    vocabulary,
 )
 from jaxreject.workflow._inputs.dataset import Dataset, Model
 from jaxreject.workflow._inputs.options import Expected, ReadOptions, check, class_names
@@ -27,22 +30,15 @@ _NOTHING = Expected()
 
 
 def load(given: Mapping[str, Any], options: ReadOptions, expected: Expected = _NOTHING) -> Dataset:
-    """`given` holds the "model", and any of "labels", "reference", "features" and "extra NAME"."""
+    """`given` holds the "model", and any other input by its flag's name, or as "extra NAME"."""
     check(options)
-    present = {name: x for name, x in given.items() if x is not None or name == "model"}
-    sources = read_all(present, options, expected)
-    sources = align.in_one_order(_with_classes(sources, options, expected), options.get("align"))
-    model = sources["model"]
-    if "reference" in sources:
-        pairing.check_pair(model, sources["reference"])
-    warnings = [x for source in sources.values() for x in source.warnings]
-    if expected.kind is None:
-        warnings += pairing.about_lone_column(model, sources.get("labels"), options)
-
-    known = _known_classes(sources, options)
+    matrix = None if given.get("costs") is None else costs.read(given["costs"], options)
+    sources, weights, warnings = _sources(given, options, expected)
+    model, known = sources["model"], _known_classes(sources, options, matrix)
     numbered = answers.number(sources, known, options)
-    truth = numbered.numbers.get("labels")
-    keep = answers.kept(sources, numbered, options)
+    truth, keep = numbered.numbers.get("labels"), answers.kept(sources, numbered, options)
+    if weights is not None and not (keep := keep & (weights > 0)).any():
+        raise ValueError("every row has weight 0 or the ignored label")
     warnings += numbered.warnings
     models = _models(sources, numbered.numbers, keep, options, expected, warnings)
     data = Dataset(
@@ -53,14 +49,37 @@ def load(given: Mapping[str, Any], options: ReadOptions, expected: Expected = _N
         labels=None if truth is None else truth[keep],
         unsure_base=sources["labels"].name if truth is not None and numbered.unsure_base else None,
         extra={x[6:]: _extra(sources[x], model)[keep] for x in sources if x.startswith("extra ")},
-        others={
-            name: x for name, x in sources.items() if name.partition(" ")[0] in ("labels", "extra")
-        },
+        others={name: x for name, x in sources.items() if name not in (*models, "features")},
         classes=known.classes if known else None,
         warnings=warnings,
+        vocabulary=vocabulary.of(known, numbered, options),
+        weights=None if weights is None else weights[keep],
+        groups=marks.groups(sources["groups"], model).at(keep) if "groups" in sources else None,
+        costs=costs.arranged(matrix, known, options) if matrix and known else None,
     )
     pairing.check_judged(data)
     return data
+
+
+def _sources(
+    given: Mapping[str, Any], options: ReadOptions, expected: Expected
+) -> tuple[Sources, np.ndarray | None, list[str]]:
+    """The inputs that have a row for each of the model's, in its order; the weights; warnings."""
+    present = {name: x for name, x in given.items() if x is not None or name == "model"}
+    present.pop("costs", None)
+    sources = read_all(present, options, expected._replace(masked="weights" in present))
+    sources = align.in_one_order(_with_classes(sources, options, expected), options.get("align"))
+    model, weights = sources["model"], None
+    if "reference" in sources:
+        pairing.check_pair(model, sources["reference"])
+    if "weights" in sources:
+        weights = marks.weights(sources["weights"], model)
+        answering = [name for name, x in sources.items() if name == "labels" or x.log]
+        sources |= {name: marks.filled(sources[name], weights > 0) for name in answering}
+    warnings = [x for source in sources.values() for x in source.warnings]
+    if expected.kind is None:
+        warnings += pairing.about_lone_column(model, sources.get("labels"), options)
+    return sources, weights, warnings
 
 
 def _with_classes(sources: Sources, options: ReadOptions, expected: Expected) -> Sources:
@@ -127,10 +146,14 @@ def unlisted(model: Source, given: Source | None, others: Sequence[Source | None
     return found
 
 
-def _known_classes(sources: Sources, options: ReadOptions) -> Source | None:
+def _known_classes(
+    sources: Sources, options: ReadOptions, matrix: costs.Matrix | None
+) -> Source | None:
     """The distribution whose classes number the answers, if any input has a list of them."""
     found = [sources[x] for x in ("model", "reference") if x in sources and not sources[x].log]
     titles = class_names(options.get("classes"))
+    if matrix and not titles:
+        titles = class_names(matrix.titles or range(len(matrix.values)))
     return found[0] if found else answers.as_classes(sources["model"], titles) if titles else None
 
 

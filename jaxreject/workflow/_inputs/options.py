@@ -57,6 +57,8 @@ class Expected(NamedTuple):
     columns: int | None = None  # of the model's outputs
     insisted: Collection[str] = ()  # the inputs whose kind was given against the look of them
     words: bool = False  # whether a log's predictions were text
+    grades: dict[str, str | None] | None = None  # their fitted titles, if a log's are wanted
+    masked: bool = False  # whether weights may excuse a blank label
 
 
 def class_names(given: Sequence[Any] | None) -> tuple[str, ...] | None:

@@ -16,6 +16,7 @@ from jaxreject.workflow._inputs import (
     logs,
     names,
     pairing,
+    vocabulary,
 )
 from jaxreject.workflow._inputs.dataset import Dataset, Model
 from jaxreject.workflow._inputs.labels import IGNORED
@@ -30,10 +31,7 @@ class Panel(NamedTuple):
     """A dataset for each stage, all with the same rows, labels and features."""
 
     datasets: dict[str, Dataset]
-    classes: Source | None  # whose classes number the answers
-    words: dict[str, int]  # or else each answer's number
     bases: dict[str, int | None]  # what each stage's predictions were counted from
-    label_base: int
     warnings: list[str]
 
     @property
@@ -68,6 +66,7 @@ def load(stages: Mapping[str, Any], labels: Any, features: Any, options: ReadOpt
         "others": {"labels": given} if given else {},
         "classes": known.classes if known else None,
         "warnings": [],
+        "vocabulary": vocabulary.of(known, numbered, options),
     }
     datasets = {}
     for name, key in keys.items():
@@ -77,15 +76,7 @@ def load(stages: Mapping[str, Any], labels: Any, features: Any, options: ReadOpt
     _check_judged(datasets)
     bases = {name: (numbered.bases or {}).get(key) for name, key in keys.items()}
     warnings += numbered.warnings
-    return Panel(datasets, known, numbered.words or {}, bases, _base(numbered, options), warnings)
-
-
-def _base(numbered: answers.Numbered, options: ReadOptions) -> int:
-    """What to add to an answer's number to count it as the labels do."""
-    if numbered.words is None:
-        return options.get("label_base") or 0
-    shifted = numbered.bases or {}
-    return int("labels" in shifted if "labels" in numbered.numbers else bool(shifted))
+    return Panel(datasets, bases, warnings)
 
 
 def as_stage(source: Source, options: ReadOptions) -> Source:
@@ -135,20 +126,25 @@ def model_of(
         kind = options.get("kind") or kinds.find(source, keep, "--kind", warnings)
         warnings += listings.about_mass(source)
         return Model(source, kind, told=bool(options.get("kind")))
-    failed = unanswered(source)
-    if failed[keep].all():
+    if unanswered(source)[keep].all():
         raise ValueError(
             f"{source.name} has no row with both an answer and its score; for a stage without a "
             "confidence, give the role prediction or correct alone"
         )
-    answered, graded = np.flatnonzero(keep & ~failed), {}
+    return Model(
+        source, outputs.LOG, None if prediction is None else prediction[keep], *grades(source, keep)
+    )
+
+
+def grades(log: Source, keep: np.ndarray) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """The error and the loss of the kept rows, where the log has them. A failed call needs none."""
+    answered, graded = np.flatnonzero(keep & ~unanswered(log)), {}
     for role in ("correct", "loss"):
-        if (found := logs.outcome(source, role, answered)) is not None:
-            graded[role] = np.zeros(source.rows)
+        if (found := logs.outcome(log, role, answered)) is not None:
+            graded[role] = np.zeros(log.rows)
             graded[role][answered] = found
     error = 1 - graded["correct"][keep] if "correct" in graded else None
-    loss = graded["loss"][keep] if "loss" in graded else None
-    return Model(source, outputs.LOG, None if prediction is None else prediction[keep], error, loss)
+    return error, graded["loss"][keep] if "loss" in graded else None
 
 
 def _read(

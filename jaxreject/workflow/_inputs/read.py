@@ -13,6 +13,8 @@ from jaxreject.workflow._inputs import align, logs, names, roles
 from jaxreject.workflow._inputs.options import Expected, ReadOptions
 from jaxreject.workflow._inputs.source import Source
 
+_NO_LOGS = ("labels", "features", "weights", "groups")
+
 
 class _Request(NamedTuple):
     """An input. Its `name` is its purpose, or "extra" or "stage" and a name of the user's."""
@@ -73,6 +75,9 @@ def _hints(requests: list[_Request], options: ReadOptions, expected: Expected) -
     picked = {title for request in requests for title in roles.in_key(request.key)}
     picked |= {x or role for role, x in (expected.log_columns or {}).items()}
     picked |= {options.get("id_column") or "id"}
+    picked |= {
+        y for x in requests if x.name in ("weights", "groups") for y in (x.name, x.name[:-1])
+    }
     return opening.Hints(
         lambda cell: names.is_label(cell) or names.is_id(cell) or cell in picked,
         expected.titles or (),
@@ -82,7 +87,7 @@ def _hints(requests: list[_Request], options: ReadOptions, expected: Expected) -
 
 
 def _from_mapping(request: _Request) -> Source:
-    if request.purpose in ("labels", "features"):
+    if request.purpose in _NO_LOGS:
         raise ValueError(f"{request.name} must be an array or a frame, not a dict")
     return logs.from_mapping(request.given, request.name)
 
@@ -138,11 +143,12 @@ def _with_ids(source: Source, archive: Archive, key: str) -> Source:
 
 
 def _roles_in(archive: Archive, request: _Request, expected: Expected) -> dict[str, str] | None:
-    if request.purpose in ("labels", "features"):
+    if request.purpose in _NO_LOGS:
         return None
     if stated := roles.stated(request.key, archive.keys, archive.name):
         return stated
-    fitted = {r: x for r, x in (expected.log_columns or {}).items() if x and x in archive.keys}
+    titles = (expected.log_columns or {}) | (expected.grades or {})
+    fitted = {r: x for r, x in titles.items() if x and x in archive.keys}
     if request.key is None and fitted.keys() & set(roles.SCORES):
         return fitted
     titled = roles.titled(request.key, archive.keys)

@@ -26,7 +26,9 @@ def read(
     """`others` holds the keys of the other inputs that are read from this same table."""
     sheet = picking.sheet(table, id_column)
     if purpose == "labels":
-        return columns.labels(sheet, key)
+        return columns.labels(sheet, key, expected.masked)
+    if purpose in ("weights", "groups"):
+        return columns.mark(sheet, key, purpose[:-1])
     taken = _taken(sheet, others)
     if purpose == "features":
         return columns.features(sheet, key, taken, expected.feature_names)
@@ -59,6 +61,10 @@ def _taken(sheet: Sheet, others: dict[str, str | None]) -> list[int]:
             taken += sheet.pick(key)
         elif purpose == "labels":
             taken += [i for i in sheet.data if columns.is_titled_label(sheet, i)]
+        elif purpose in ("weights", "groups"):
+            taken += [
+                i for i in sheet.data if names.folded(sheet.titles[i]) in (purpose, purpose[:-1])
+            ]
     return taken
 
 
@@ -102,8 +108,8 @@ def _known_log(sheet: Sheet, key: str | None, expected: Expected) -> Source:
         found |= {role: role} if role in sheet.titles else {}
         found |= _remembered(sheet, fitted)
     if role in found:
-        used = [x for x in (role, "prediction", "price") if x in found]
-        return _log(sheet, key, {x: found[x] for x in used}, expected)
+        used = {x: found[x] for x in (role, "prediction", "price") if x in found}
+        return _log(sheet, key, used | _grades(sheet, key, expected), expected)
     lone = columns.score(sheet, key, f"the {role}")
     alike = role == "confidence" and names.is_confidence(lone.title)
     if key is None and lone.title not in ("", "0") and not alike:  # pandas titles a series 0
@@ -126,7 +132,18 @@ def _known_answers(sheet: Sheet, expected: Expected) -> Source:
             raise ValueError(f"{sheet.table.name}: pick the answers as FILE:COLUMN from {known}")
         title = sheet.titles[filled[0]]
         found = {"correct" if names.is_correctness(title) else "prediction": title}
-    return _log(sheet, None, found, expected)
+    return _log(sheet, None, _grades(sheet, None, expected) | found, expected)
+
+
+def _grades(sheet: Sheet, key: str | None, expected: Expected) -> dict[str, str]:
+    """The column that says how the model did, if that is wanted and it holds anything."""
+    if expected.grades is None:
+        return {}
+    found = {} if key else _remembered(sheet, {r: x or r for r, x in expected.grades.items()})
+    found = found or {r: x for r, x in roles.titled(key, sheet.titles).items() if r == "correct"}
+    return {
+        r: x for r, x in found.items() if not is_null(sheet.table.columns[sheet.titles.index(x)])
+    }
 
 
 def _remembered(sheet: Sheet, fitted: dict[str, str | None]) -> dict[str, str]:
@@ -134,13 +151,13 @@ def _remembered(sheet: Sheet, fitted: dict[str, str | None]) -> dict[str, str]:
 
 
 def _log(sheet: Sheet, key: str | None, found: dict[str, str], expected: Expected) -> Source:
-    """For a saved score, outcomes are not read: new rows may not have them yet."""
+    """To decide by a saved score, outcomes are not read: new rows may not have them yet."""
     table, arrays, titles = sheet.table, dict[str, np.ndarray](), dict[str, str | None]()
     for role, column in found.items():
         index, *more = sheet.pick(column)
         if more or is_vector(table.columns[index]):
             raise ValueError(f"{table.name}: the role {role} needs one column of single values")
-        if expected.kind and role in ("correct", "loss"):
+        if expected.kind and expected.grades is None and role in ("correct", "loss"):
             continue
         words = role == "prediction" or (role == "correct" and picking.is_words(table, index))
         arrays[role] = classes_of(table, index) if words else numbers(table, [index])[:, 0]

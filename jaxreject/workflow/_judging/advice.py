@@ -22,7 +22,7 @@ def learning_wins(
     if not trained or loss is None:
         return {}
     scores = {name: scored.scores[name] for name in (next(iter(scored.scores)), *trained)}
-    found = figures.abstaining(scores, loss, resamples, seed)
+    found = figures.abstaining(scores, loss, resamples, seed, scored.weights)
     return {x: bootstrap.verdict(found[x].versus_baseline[key]) == "better" for x in trained}
 
 

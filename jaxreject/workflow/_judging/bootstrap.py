@@ -6,8 +6,11 @@ The figures are [AURC, AUGRC, the risk at each coverage], and the baseline is th
 import itertools
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
+
+from jaxreject._core.ranking import Curve
 
 LEVEL = 0.95
 # Above this many rows, each row's first-order effect on the figures is summed into this many random
@@ -19,20 +22,40 @@ def accepted_rows(coverage: float, rows: int) -> int:
     return max(1, math.ceil(round(coverage * rows, 6)))
 
 
+def accepted_mass(
+    coverages: tuple[float, ...], rows: int, weights: np.ndarray | None
+) -> np.ndarray:
+    """As shares. Whole weights count rows, so they are rounded up as rows are."""
+    if weights is not None and ((weights % 1).any() or weights.sum() > 2**53):
+        return np.array(coverages)
+    total = rows if weights is None else int(weights.sum())
+    return np.array([accepted_rows(x, total) / total for x in coverages])
+
+
+def of_curve(curve: Curve, shares: np.ndarray) -> list[float]:
+    """The figures. Where a share ends inside a row, that part of the row is accepted."""
+    mass, total = np.r_[0, curve.mass], np.r_[0, curve.total]
+    cuts = shares * mass[-1]
+    return [curve.aurc(), curve.augrc(), *(np.interp(cuts, mass, total) / cuts)]
+
+
 def deviations(
     scores: dict[str, np.ndarray],
     loss: np.ndarray,
     coverages: tuple[float, ...],
     resamples: int,
     seed: int,
+    weights: np.ndarray | None = None,
 ) -> dict[str, np.ndarray]:
     """For each score, how far each resample moves its differences, as [resamples, figures]."""
     rng = np.random.default_rng(seed)
     resample = _by_rows if loss.size <= MAX_ROWS else _by_bundles
-    moved = resample(scores, loss, coverages, resamples, rng)
+    weights = None if weights is None else weights / weights.mean()
+    moved = resample(scores, loss, weights, coverages, resamples, rng)
     # A resample holds only the losses that were seen, and where those are few it is too sure. So
     # each has one more error, of random weight, in favour of either score.
     unseen = rng.laplace(size=(resamples, 1)) * (float(np.ptp(loss)) or 1)
+    unseen *= 1 if weights is None else np.sqrt(np.mean(weights**2))
     baseline, step = next(iter(scores)), max(1, loss.size // MAX_ROWS)
     own = _worth(scores[baseline][::step], coverages)
     return {
@@ -60,6 +83,7 @@ def _draws(size: int, resamples: int, rng: np.random.Generator) -> Iterator[np.n
 def _by_rows(
     scores: dict[str, np.ndarray],
     loss: np.ndarray,
+    weights: np.ndarray | None,
     coverages: tuple[float, ...],
     resamples: int,
     rng: np.random.Generator,
@@ -67,17 +91,22 @@ def _by_rows(
     """Each distinct ranking is sorted once: a resample only reweights its ties."""
     ties = {name: np.unique(x, return_inverse=True)[1].tobytes() for name, x in scores.items()}
     rankings = {x: np.frombuffer(x, np.intp) for x in ties.values()}
-    accepted = np.arange(1.0, loss.size + 1)
-    at = [accepted_rows(coverage, loss.size) - 1 for coverage in coverages]
+    shares, ones = accepted_mass(coverages, loss.size, weights), np.ones(loss.size)
+    counted, weighed = ones.cumsum(), loss if weights is None else weights * loss
 
-    def figures(tie: np.ndarray, weight: np.ndarray) -> list[float]:
-        count, total = np.bincount(tie, weight), np.bincount(tie, weight * loss)
-        running = np.cumsum(np.repeat(total / np.maximum(count, 1), count.astype(np.intp)))
-        risk = running / accepted
-        return [risk.mean(), (running.sum() - running[-1] / 2) / loss.size**2, *risk[at]]
+    def figures(tie: np.ndarray, copies: np.ndarray) -> list[float]:
+        count = np.bincount(tie, copies)
 
-    weights = itertools.chain([np.ones(loss.size)], _draws(loss.size, resamples, rng))
-    found = np.array([[figures(tie, weight) for tie in rankings.values()] for weight in weights])
+        def shared(values: np.ndarray) -> np.ndarray:
+            mean = np.bincount(tie, copies * values) / np.maximum(count, 1)
+            return np.repeat(mean, count.astype(np.intp))
+
+        step = ones if weights is None else shared(weights)
+        mass = counted if weights is None else step.cumsum()
+        return of_curve(Curve(step, mass, shared(weighed).cumsum()), shares)
+
+    draws = itertools.chain([ones], _draws(loss.size, resamples, rng))
+    found = np.array([[figures(tie, copies) for tie in rankings.values()] for copies in draws])
     moved = dict(zip(rankings, (found[1:] - found[0]).swapaxes(0, 1), strict=True))
     return {name: moved[x] for name, x in ties.items()}
 
@@ -85,55 +114,69 @@ def _by_rows(
 def _by_bundles(
     scores: dict[str, np.ndarray],
     loss: np.ndarray,
+    weights: np.ndarray | None,
     coverages: tuple[float, ...],
     resamples: int,
     rng: np.random.Generator,
 ) -> dict[str, np.ndarray]:
     bundle = rng.integers(MAX_ROWS, size=loss.size, dtype=np.int32)
-    effects = np.array([_bundled_effects(x, loss, coverages, bundle) for x in scores.values()])
+    effects = np.array(
+        [_bundled_effects(x, loss, weights, coverages, bundle) for x in scores.values()]
+    )
     moved = np.array([effects @ (weight - 1) for weight in _draws(MAX_ROWS, resamples, rng)])
     return dict(zip(scores, moved.swapaxes(0, 1), strict=True))
 
 
 def _bundled_effects(
-    score: np.ndarray, loss: np.ndarray, coverages: tuple[float, ...], bundle: np.ndarray
+    score: np.ndarray,
+    loss: np.ndarray,
+    weights: np.ndarray | None,
+    coverages: tuple[float, ...],
+    bundle: np.ndarray,
 ) -> list[np.ndarray]:
     """What one more copy of each bundle would add to each figure: its influence function."""
     order = np.argsort(score)
     counts = np.unique(score[order], return_counts=True)[1].astype(np.int32)
     loss, bundle = loss[order], bundle[order]
+    own: Any = 1 if weights is None else weights[order].astype(np.float32)
     del order
-    even = _within_ties(loss, counts)
-    summed = []
-    for figure, worth in enumerate(_worths(counts, coverages)):
+    step = 1 if weights is None else _within_ties(own, counts)
+    mass = (
+        np.arange(1, loss.size + 1, dtype=np.int32)
+        if weights is None
+        else np.cumsum(step, dtype=float)
+    )
+    even, summed = _within_ties(own * loss, counts), []
+    for figure, worth in enumerate(_worths(counts, step, mass, coverages)):
         # A row adds its own loss, and moves every later row to a place that is worth less.
         if figure < 2:
-            fall = even / (
-                np.arange(1, loss.size + 1, dtype=np.float32) if figure == 0 else loss.size
-            )
+            fall = even / (mass.astype(np.float32) if figure == 0 else loss.size)
             pushed = _within_ties(fall[::-1].cumsum(dtype=np.float64)[::-1], counts)
         else:
-            pushed = worth * _loss_near(even, coverages[figure - 2])
-        effect = loss * worth - pushed
-        effect -= effect.mean(dtype=np.float64)
+            pushed = worth * _loss_near(even, mass, coverages[figure - 2])
+        effect = own * (loss * worth - pushed)
+        effect -= own * effect.mean(dtype=np.float64)
         summed.append(np.bincount(bundle, effect, MAX_ROWS) / loss.size)
     return summed
 
 
-def _loss_near(ranked_loss: np.ndarray, coverage: float) -> float:
+def _loss_near(ranked_loss: np.ndarray, mass: np.ndarray, coverage: float) -> float:
     """The mean loss of the rows around the cut, which a resample moves across it."""
-    cut, reach = accepted_rows(coverage, ranked_loss.size), 2 * math.isqrt(ranked_loss.size)
-    return float(ranked_loss[max(0, cut - reach) : cut + reach].mean(dtype=np.float64))
+    cut, reach = int(np.searchsorted(mass, coverage * mass.size)) + 1, 2 * math.isqrt(mass.size)
+    start, stop = max(0, cut - reach), min(cut + reach, mass.size)
+    weight = mass[stop - 1] - (mass[start - 1] if start else 0)
+    return float(ranked_loss[start:stop].sum(dtype=np.float64) / weight)
 
 
-def _worths(counts: np.ndarray, coverages: tuple[float, ...]) -> Iterator[np.ndarray]:
-    """For each figure, the weight of the loss at each rank: the figure is their mean product."""
-    rows = int(counts.sum())
-    rank = np.arange(1, rows + 1, dtype=np.int32)
-    yield _within_ties((1 / rank[::-1]).cumsum()[::-1], counts)
-    yield _within_ties(1 - (rank - 0.5) / rows, counts)
+def _worths(
+    counts: np.ndarray, step: Any, mass: np.ndarray, coverages: tuple[float, ...]
+) -> Iterator[np.ndarray]:
+    """For each figure, the worth of the loss at each rank: the figure is their mean product."""
+    rows = mass.size
+    yield _within_ties((step / mass)[::-1].cumsum()[::-1], counts)
+    yield _within_ties(1 - (mass - step / 2) / rows, counts)
     for cut in (accepted_rows(coverage, rows) for coverage in coverages):
-        yield _within_ties((rank <= cut) * np.float32(rows / cut), counts)
+        yield _within_ties((mass <= cut) * np.float32(rows / cut), counts)
 
 
 def _within_ties(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -146,7 +189,9 @@ def _within_ties(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
 def _worth(score: np.ndarray, coverages: tuple[float, ...]) -> np.ndarray:
     """The weight of each row's loss in each figure, as [figures, rows]."""
     order, counts = np.argsort(score), np.unique(score, return_counts=True)[1]
-    return np.array(list(_worths(counts, coverages)))[:, np.argsort(order)]
+    return np.array(list(_worths(counts, 1, np.arange(1, score.size + 1), coverages)))[
+        :, np.argsort(order)
+    ]
 
 
 def _reach(gaps: np.ndarray) -> np.ndarray:

@@ -29,7 +29,7 @@ def compare(scored: ScoredRows, about: About, resamples: int, seed: int) -> Comp
     """All of a comparison that the rows can tell; what the inputs were is left blank."""
     loss = scored.model.loss
     assert loss is not None
-    found = figures.abstaining(scored.scores, loss, resamples, seed)
+    found = figures.abstaining(scored.scores, loss, resamples, seed, scored.weights)
     cascades = _cascades(scored, about.loss)
     scores = {
         name: ScoreFigures(*x[:4], name in about.with_reference, cascades.accuracy.get(name, {}))
@@ -44,8 +44,10 @@ def compare(scored: ScoredRows, about: About, resamples: int, seed: int) -> Comp
         rows=loss.size,
         ignored_rows=0,
         classes=None,
-        accuracy=scored.model.accuracy,
-        reference_accuracy=None if about.judged_by == "reference" else scored.reference.accuracy,
+        accuracy=scored.accuracy(scored.model),
+        reference_accuracy=None
+        if about.judged_by == "reference"
+        else scored.accuracy(scored.reference),
         lam=np.nan,
         inputs={},
         scores=scores,
@@ -54,7 +56,7 @@ def compare(scored: ScoredRows, about: About, resamples: int, seed: int) -> Comp
         cascades=cascades.curves,
         loss=about.loss,
         judged_by=about.judged_by,
-        mean_loss=float(loss.mean(dtype=np.float64)),
+        mean_loss=scored.mean(loss),
         cascade_loss=cascades.loss,
         alike=alike,
         recommended=recommended,
@@ -67,14 +69,14 @@ def _cascades(scored: ScoredRows, loss: str) -> _Cascades:
     for name, score in scored.scores.items():
         if model.loss is not None and reference.loss is not None:
             found.curves[name], found.loss[name] = figures.deferring(
-                score, model.loss, reference.loss
+                score, model.loss, reference.loss, scored.weights
             )
         if model.error is None or reference.error is None:
             continue
         if loss == "zero_one" and name in found.loss:
             curve, error = found.curves[name], found.loss[name]
         else:
-            curve, error = figures.deferring(score, model.error, reference.error)
+            curve, error = figures.deferring(score, model.error, reference.error, scored.weights)
         found.accuracy[name] = {share: float(1 - np.float32(x)) for share, x in error.items()}
         if loss == "zero_one":
             found.curves[name] = np.stack([curve[0], 1 - curve[1]])

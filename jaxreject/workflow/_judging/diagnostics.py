@@ -17,7 +17,7 @@ def about_predictions(scored: ScoredRows, judged_by: str | None) -> list[str]:
     baseline = next(iter(scored.scores.values()))
     if by_chance(model.prediction, scored.labels, baseline):
         found.append("the model matches the labels only at chance level; are the rows in order?")
-    own, other = model.accuracy, reference.accuracy
+    own, other = scored.accuracy(model), scored.accuracy(reference)
     if judged_by != "reference" and own is not None and other is not None and other <= own:
         found.append(
             f"the reference is no better than the model ({other:.2%} right against {own:.2%}), "

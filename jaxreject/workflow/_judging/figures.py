@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxreject import metrics
+from jaxreject._core.ranking import Curve
 from jaxreject.workflow._judging import bootstrap
 
 COVERAGES = (0.5, 0.8, 0.9)
@@ -25,12 +26,16 @@ class Abstaining(NamedTuple):
 
 
 def abstaining(
-    scores: dict[str, np.ndarray], loss: np.ndarray, resamples: int, seed: int
+    scores: dict[str, np.ndarray],
+    loss: np.ndarray,
+    resamples: int,
+    seed: int,
+    weights: np.ndarray | None,
 ) -> dict[str, Abstaining]:
     values, curves, loss = {}, {}, loss.astype(np.float32, copy=False)
     for name, score in scores.items():
-        values[name], curves[name] = _areas_and_risks(score, loss)
-    moved = bootstrap.deviations(scores, loss, COVERAGES, resamples, seed)
+        values[name], curves[name] = _areas_and_risks(score, loss, weights)
+    moved = bootstrap.deviations(scores, loss, COVERAGES, resamples, seed, weights)
     baseline, figures = next(iter(scores)), {}
     for name, (aurc, augrc, *risks) in values.items():
         difference = values[name] - values[baseline]
@@ -45,11 +50,16 @@ def abstaining(
 
 
 def deferring(
-    score: np.ndarray, loss: np.ndarray, reference_loss: np.ndarray
+    score: np.ndarray, loss: np.ndarray, reference_loss: np.ndarray, weights: np.ndarray | None
 ) -> tuple[np.ndarray, dict[str, float]]:
     """The cascade's mean loss: as a curve over the share deferred, and at each of DEFERRED."""
-    deferred, risk = map(np.asarray, metrics.deferral_curve(score, loss, reference_loss))
-    at = {str(share): float(risk[round(share * loss.size)]) for share in DEFERRED}
+    deferred, risk = map(
+        np.asarray, metrics.deferral_curve(score, loss, reference_loss, weights=weights)
+    )
+    if weights is None:
+        at = {str(share): float(risk[round(share * loss.size)]) for share in DEFERRED}
+    else:
+        at = {str(share): float(np.interp(share, deferred, risk)) for share in DEFERRED}
     return _thinned(deferred, risk), at
 
 
@@ -81,11 +91,18 @@ def _centred_ranks(score: np.ndarray) -> np.ndarray:
     return np.asarray(counts.cumsum() - counts / 2 - score.size / 2)[tie]
 
 
-def _areas_and_risks(score: np.ndarray, loss: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    at = [bootstrap.accepted_rows(coverage, loss.size) - 1 for coverage in COVERAGES]
-    coverage, risk = map(np.asarray, metrics.risk_coverage(score, loss))
-    areas = [risk.mean(dtype=np.float64), float(metrics.augrc(score, loss))]
-    return np.array([*areas, *risk[at]]), _thinned(coverage, risk)
+def _areas_and_risks(
+    score: np.ndarray, loss: np.ndarray, weights: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    coverage, risk = map(np.asarray, metrics.risk_coverage(score, loss, weights=weights))
+    if weights is None:
+        at = [bootstrap.accepted_rows(x, loss.size) - 1 for x in COVERAGES]
+        found = [risk.mean(dtype=np.float64), float(metrics.augrc(score, loss)), *risk[at]]
+    else:
+        mass = coverage.astype(np.float64)
+        curve = Curve(np.diff(mass, prepend=0), mass, mass * risk)
+        found = bootstrap.of_curve(curve, bootstrap.accepted_mass(COVERAGES, loss.size, weights))
+    return np.array(found), _thinned(coverage, risk)
 
 
 def _thinned(x: np.ndarray, y: np.ndarray) -> np.ndarray:

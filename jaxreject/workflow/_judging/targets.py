@@ -1,13 +1,11 @@
-"""What a threshold is chosen for, and where that puts it."""
+"""What a threshold is chosen for."""
 
-import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxreject import thresholds
-from jaxreject.workflow._judging import gaps
 
 
 class UnreachableTarget(Exception):
@@ -19,85 +17,51 @@ class UnreachableTarget(Exception):
 
 
 class Target(NamedTuple):
+    """`value` is a number, or for a miss rate one for each of some classes, by name."""
+
     name: str
-    value: float
+    value: Any
     delta: float
+    max_weight: float | None = None
 
-    def record(self) -> dict[str, float]:
-        return {self.name: self.value} | ({"delta": self.delta} if self.name == "risk" else {})
+    @property
+    def is_certified(self) -> bool:
+        return self.name in ("risk", "miss_rate")
+
+    def record(self) -> dict[str, Any]:
+        found = {self.name: self.value} | ({"delta": self.delta} if self.is_certified else {})
+        return found | ({} if self.max_weight is None else {"max_weight": self.max_weight})
 
 
-def one_of(
-    coverage: float | None, cost: float | None, risk: float | None, delta: float | None
-) -> Target:
-    named = {"coverage": coverage, "cost": cost, "risk": risk}
-    given = [(name, float(x)) for name, x in named.items() if x is not None]
+def one_of(named: dict[str, Any], delta: float | None, max_weight: float | None) -> Target:
+    """`named` holds the coverage, cost, risk and miss_rate, of which just one is given."""
+    given = [(name, x) for name, x in named.items() if x is not None]
     if len(given) != 1:
-        raise ValueError("give exactly one of coverage, cost and risk")
-    if delta is not None and risk is None:
-        raise ValueError("delta goes with risk only")
-    target = Target(*given[0], 0.05 if delta is None else float(delta))
-    if target.name == "risk":
-        thresholds.rows_needed(target.value, target.delta)  # checks both before any file is read
-    elif not 0 <= target.value <= (1 if target.name == "coverage" else np.finfo(np.float32).max):
-        wanted = "between 0 and 1" if target.name == "coverage" else "finite and at least 0"
-        raise ValueError(f"{target.name} must be {wanted}, not {target.value:g}")
+        raise ValueError("give exactly one of coverage, cost, risk and miss_rate")
+    name = given[0][0]
+    value: Any = _rates(given[0][1]) if name == "miss_rate" else float(given[0][1])
+    target = Target(name, value, 0.05 if delta is None else float(delta), max_weight)
+    for option, setting in (("delta", delta), ("max_weight", max_weight)):
+        if setting is not None and not target.is_certified:
+            raise ValueError(f"{option} goes with risk or miss_rate only")
+    if target.is_certified:
+        thresholds.rows_needed(0.5, target.delta)  # checks it before any file is read
+    elif not 0 <= value <= (1 if name == "coverage" else np.finfo(np.float32).max):
+        wanted = "between 0 and 1" if name == "coverage" else "finite and at least 0"
+        raise ValueError(f"{name} must be {wanted}, not {value:g}")
     return target
 
 
-def threshold(
-    target: Target,
-    score: np.ndarray,
-    loss: np.ndarray | None,
-    worst: float,
-    computed: bool,
-    seed: int,
-) -> float:
-    """A threshold inside a gap between scores. No loss is above `worst`.
-
-    Scores that were `computed`, and not logged, carry rounding errors that must not split a tie.
-    """
-    even = gaps.without_rounding(score) if computed else score
-    if target.name == "coverage":
-        edge = _for_coverage(target, even)
+def _rates(given: Any) -> dict[str, float]:
+    if isinstance(given, Mapping):
+        pairs = [(str(name), x) for name, x in given.items()]
     else:
-        assert loss is not None
-        if target.name == "cost":
-            edge = float(thresholds.for_cost(even, loss, target.value))
-        else:
-            edge = _certified(target, even, loss, worst, seed)
-    return edge if math.isinf(edge) else gaps.between(score, even < np.float32(edge))
-
-
-def _for_coverage(target: Target, score: np.ndarray) -> float:
-    most = float((score < np.inf).mean())
-    if most < target.value - 1e-12:
-        raise UnreachableTarget(
-            f"coverage {target.value:g} cannot be reached: only {most:.2%} of the scores are "
-            "finite, and the others are always rejected",
-            most_coverage=most,
-        )
-    return float(thresholds.for_coverage(score, target.value))
-
-
-def _certified(
-    target: Target, score: np.ndarray, loss: np.ndarray, worst: float, seed: int
-) -> float:
-    if math.isinf(worst) or loss.min() < 0 or loss.max() > worst:
-        raise ValueError(
-            "a risk can be certified only for a bounded loss: zero_one, brier, or a log's loss "
-            "from 0 to 1; choose one of those, or give --coverage or --cost"
-        )
-    risk = target.value / worst
-    found = thresholds.certify(score, loss / worst, risk, target.delta, key=jax.random.key(seed))
-    if found.feasible:
-        return found.threshold
-    needed = thresholds.rows_needed(risk, target.delta)
-    few = f", and even with no errors {needed} rows are needed" if needed > score.size else ""
-    least = math.ceil(found.bound * worst * 1e5) / 1e5
-    raise UnreachableTarget(
-        f"risk {target.value:g} cannot be certified at delta {target.delta:g}: the least risk "
-        f"that these {score.size} rows can certify is {least:g}{few}",
-        least_risk=found.bound * worst,
-        rows_needed=needed,
-    )
+        flags = given if isinstance(given, list | tuple) else [given]
+        pairs = [str(x).rpartition("=")[::2] for x in flags]
+    try:
+        rates = {name.strip(): float(x) for name, x in pairs}
+    except (TypeError, ValueError):
+        rates = {}
+    if not rates or len(rates) < len(pairs) or not all(x and 0 < rates[x] < 1 for x in rates):
+        raise ValueError("give a miss rate once for a class, as CLASS=R with R above 0 and below 1")
+    return rates

@@ -85,7 +85,11 @@ def _candidates(data: Dataset, score: str | None) -> list[Entry]:
 def _default(data: Dataset) -> str:
     if data.features:
         return "learned"
-    if {"logits", "reference"} <= data.at_hand and data.judged_by == "labels":
+    if (
+        {"logits", "reference"} <= data.at_hand
+        and data.judged_by == "labels"
+        and data.costs is None
+    ):
         return "bhattacharyya"
     return catalogue.available(data.at_hand)[0].name
 
@@ -116,7 +120,8 @@ def _calibrated(
     logits = data.model.logits(data.kept[at])
     assert logits is not None
     logits[truth < 0] = np.nan
-    found = calibration.fit_temperature(logits, np.maximum(truth, 0))
+    weights = None if data.weights is None else data.weights[at]
+    found = calibration.fit_temperature(logits, np.maximum(truth, 0), weights=weights)
     if not found.converged:
         return settings, ["no temperature minimises the log-loss on these rows, so none is applied"]
     return dataclasses.replace(settings, temperature=float(found.temperature)), []
@@ -128,6 +133,9 @@ def _best(data: Dataset, candidates: list[Entry], settings: Settings, at: np.nda
         return candidates[0].name
     scored = score_rows(data, {x.name: Policy(x.name, settings) for x in candidates}, settings, at)
     assert scored.model.loss is not None
-    aurc = {name: float(metrics.aurc(x, scored.model.loss)) for name, x in scored.scores.items()}
+    aurc = {
+        name: float(metrics.aurc(x, scored.model.loss, weights=scored.weights))
+        for name, x in scored.scores.items()
+    }
     twins = figures.alike(scored.scores, aurc)
     return min((name for name in aurc if name not in twins), key=aurc.__getitem__)

@@ -9,7 +9,7 @@ from jaxreject.workflow._rejector import Rejector
 from jaxreject.workflow._results import Comparison
 
 _COVERAGE, _DEFERRED = "0.8", "0.3"  # the one of each that is shown
-_LOSSES = {"log_loss": "log-loss", "brier": "Brier loss", "logged": "loss"}
+_LOSSES = {"log_loss": "log-loss", "brier": "Brier loss", "logged": "loss", "costs": "cost"}
 
 
 class Table(NamedTuple):
@@ -50,6 +50,8 @@ def summary(result: Comparison) -> list[str]:
         second = result.reference_accuracy
         other = "" if second is None else f", reference {second:.2%}"
         parts.append(f"{word} {result.accuracy:.2%}{other}")
+    if result.weighted:
+        parts.append("every figure is weighted")
     if result.loss != "zero_one":
         parts.append(f"mean {_LOSSES[result.loss]} {result.mean_loss:#.4g}")
     if any(x.needs_reference for x in result.scores.values()):
@@ -71,7 +73,7 @@ def scores(result: Comparison) -> Table:
             f"{x.aurc:.5f}",
             "" if name == baseline else interval,
             f"{x.augrc:.5f}",
-            _amount(x.risk[_COVERAGE], result.loss),
+            amount(x.risk[_COVERAGE], result.loss),
         ]
         table.rows.append([*row, _cascade(result, name)] if result.cascades else row)
     return table._replace(header=[*table.header, "Cascade"]) if result.cascades else table
@@ -103,19 +105,29 @@ def cascade_words(result: Comparison) -> str:
 
 def rejector(saved: Rejector) -> list[str]:
     fitted = saved.fitted
-    target = ", ".join(f"{name} {value:g}" for name, value in fitted["target"].items())
+    target = ", ".join(_setting(*x) for x in fitted["target"].items())
     rule = f"{saved.score} >= {saved.threshold:.6g}"
     if saved.score == "confidence":
         rule = f"confidence <= {0 - saved.threshold:.9g}"
+    if saved.thresholds:
+        kind = "predicted class" if saved.grouped_by == "class" else "group"
+        rule = f"{saved.score} passes the threshold of the row's {kind}, of {len(saved.thresholds)}"
     lines = [*inputs(fitted["inputs"]), *_about_truth(fitted["judged_by"])]
     lines.append(f"Reject when {rule} (target: {target})")
     if saved.temperature != 1:
         lines.append(f"Temperature {saved.temperature:#.4g}")
     if fitted["separate_rows"]:
         lines.append(f"Tuned on {fitted['separate_rows']} separate rows")
-    lines += _how_it_does(fitted)
+    lines += _how_it_does(fitted) + _guarantee(fitted, saved.grouped_by)
     needs = f"Applying it needs {'the' if saved.needs_reference else 'no'} reference"
-    return [*lines, f"{needs}, and the features" if saved.features else needs]
+    needs += ", and the features" if saved.features else ""
+    return [*lines, f"{needs}, and the groups" if saved.grouped_by == "group" else needs]
+
+
+def _setting(name: str, value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"miss rate of {x} {rate:g}" for x, rate in value.items())
+    return f"{name.replace('_', ' ')} {value:g}"
 
 
 def checks(report: Report) -> Table:
@@ -135,8 +147,11 @@ def checks(report: Report) -> Table:
 
 def _how_it_does(fitted: dict[str, Any]) -> list[str]:
     loss, words = fitted["loss"], loss_words(fitted["loss"], fitted["judged_by"])
-    risk = "" if fitted["risk"] is None else f", with {words} {_amount(fitted['risk'], loss)}"
-    lines = [f"It accepts {fitted['coverage']:.2%} of the {fitted['rows']} rows that set it{risk}"]
+    rows = "weighted rows" if fitted.get("weighted") else "rows"
+    risk = "" if fitted["risk"] is None else f", with {words} {amount(fitted['risk'], loss)}"
+    lines = [
+        f"It accepts {fitted['coverage']:.2%} of the {fitted['rows']} {rows} that set it{risk}"
+    ]
     if "cascade_accuracy" in fitted:
         word = "agreement" if fitted["judged_by"] == "reference" else "accuracy"
         lines.append(
@@ -145,13 +160,31 @@ def _how_it_does(fitted: dict[str, Any]) -> list[str]:
         )
     if "cascade_loss" in fitted and (loss != "zero_one" or "cascade_accuracy" not in fitted):
         lines.append(f"Together, their mean loss is {fitted['cascade_loss']:#.4g}")
-    if "risk" in fitted["target"]:
-        bound = exact(fitted["target"]["risk"], percent=loss == "zero_one")
-        lines.append(
-            f"Certified: on new rows from the same source, the {words} among accepted rows is at "
-            f"most {bound}, with {confidence(fitted['target']['delta'])} confidence"
-        )
     return lines
+
+
+def _guarantee(fitted: dict[str, Any], grouped_by: str | None) -> list[str]:
+    target, loss = fitted["target"], fitted["loss"]
+    claims = [
+        f"at most {exact(rate, percent=True)} of class {name} is accepted and wrong"
+        for name, rate in target.get("miss_rate", {}).items()
+    ]
+    if "risk" in target:
+        words, bound = (
+            loss_words(loss, fitted["judged_by"]),
+            exact(target["risk"], loss == "zero_one"),
+        )
+        claims.append(f"the {words} among accepted rows is at most {bound}")
+    if not claims:
+        return []
+    source = "as the weights describe them" if fitted.get("weighted") else "from the same source"
+    each = {"group": " in every group", "class": " for every predicted class"}.get(
+        grouped_by or "", ""
+    )
+    return [
+        f"Certified: on new rows {source}, {' and '.join(claims)}{each}, with "
+        f"{confidence(target['delta'])} confidence"
+    ]
 
 
 def exact(bound: float, percent: bool) -> str:
@@ -169,7 +202,7 @@ def _percent(share: decimal.Decimal) -> str:
     return f"{(share * 100).normalize():f}%"
 
 
-def _amount(value: float, loss: str) -> str:
+def amount(value: float, loss: str) -> str:
     return f"{value:.2%}" if loss == "zero_one" else f"{value:#.4g}"
 
 

@@ -1,12 +1,12 @@
 """Printing. Whatever a user's text holds, it is shown as text."""
 
 import sys
-from typing import TextIO
+from typing import Any, TextIO
 
 from jaxreject.verify import Report
-from jaxreject.workflow._present import cascades, tables
+from jaxreject.workflow._present import breakdowns, cascades, tables
 from jaxreject.workflow._rejector import Rejector
-from jaxreject.workflow._results import Comparison, Decisions, Routes
+from jaxreject.workflow._results import Comparison, Decisions, Evaluation, Routes
 from jaxreject.workflow._router import Router
 
 
@@ -46,12 +46,34 @@ def print_comparison(result: Comparison) -> None:
     say(f"{words[0].upper()}{words[1:]} among accepted rows; lower is better:", "")
     print_table(tables.scores(result))
     say("", *tables.score_notes(result))
+    if result.by_group:
+        say("", f"With one threshold on {result.recommended} that accepts 80% of all rows:")
+        _print_breakdowns(None, result.by_group, result.loss, result.judged_by)
     if result.recommendation:
         say("", result.recommendation)
 
 
 def print_rejector(rejector: Rejector) -> None:
+    fitted = rejector.fitted
     say(*tables.rejector(rejector))
+    classes, groups = fitted.get("by_class"), fitted.get("by_group")
+    _print_breakdowns(classes, groups, fitted["loss"], fitted["judged_by"])
+
+
+def print_evaluation(result: Evaluation) -> None:
+    say(*tables.inputs(result.inputs), *breakdowns.summary(result))
+    _print_breakdowns(result.by_class, result.by_group, result.loss, result.judged_by)
+    say("", *breakdowns.verdict(result))
+
+
+def _print_breakdowns(classes: Any, groups: Any, loss: str, judged_by: str | None) -> None:
+    parts = (
+        classes and breakdowns.by_class(classes),
+        groups and breakdowns.by_group(groups, loss, judged_by),
+    )
+    for heading, table in filter(None, parts):
+        say("", heading, "")
+        print_table(table)
 
 
 def print_decisions(decisions: Decisions) -> None:

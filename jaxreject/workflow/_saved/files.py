@@ -23,8 +23,9 @@ def to_content(fields: dict[str, Any]) -> dict[str, Any]:
     content = {
         name: _plain(x) for name, x in fields.items() if name not in _OPTIONAL or x is not None
     }
-    if content["threshold"] in (math.inf, -math.inf):
-        content["threshold"] = str(content["threshold"])  # JSON has no infinity
+    content["threshold"] = _written(content["threshold"])
+    if isinstance(content.get("thresholds"), dict):
+        content["thresholds"] = {name: _written(x) for name, x in content["thresholds"].items()}
     newer = {"format_version": 2, "type": "rejector", **content}
     if problem := fault(newer, Format2):
         raise ValueError(problem)
@@ -45,11 +46,14 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
     if problem := fault(content, FORMATS[content["format_version"]]):
         raise ValueError(f"{path} is damaged: {problem}")
     fields = {name: x for name, x in content.items() if name not in ("format_version", "type")}
+    if fields.get("thresholds"):
+        fields["thresholds"] = {name: float(x) for name, x in fields["thresholds"].items()}
     return _IMPLIED | fields | {"threshold": float(content["threshold"])}
 
 
-def content_of(path: str | os.PathLike[str], wanted: str) -> dict[str, Any]:
-    """The JSON of a "rejector" or a "cascade", in a format that this release knows."""
+def content_of(path: str | os.PathLike[str], kind: str | None) -> dict[str, Any]:
+    """The JSON of a "rejector" or a "cascade", or of either, in a format that is known."""
+    wanted = kind or "rejector or cascade"
     if not os.path.isfile(path):
         raise ValueError(f"{path}: no such file")
     if os.path.getsize(path) > _MAX_BYTES:
@@ -67,9 +71,14 @@ def content_of(path: str | os.PathLike[str], wanted: str) -> dict[str, Any]:
             f"({max(FORMATS)}); upgrade jaxreject"
         )
     found = "cascade" if content.get("type") == "cascade" else "rejector"
-    if found != wanted:
+    if kind not in (found, None):
         raise ValueError(f"{path} is a {found}, not a {wanted}; give it to {_COMMANDS[found]}")
     return dict(content)
+
+
+def _written(threshold: Any) -> Any:
+    """JSON has no infinity."""
+    return str(threshold) if threshold in (math.inf, -math.inf) else threshold
 
 
 def _plain(value: Any) -> Any:

@@ -1,9 +1,8 @@
 """The formats of a saved rejector or cascade. A released one never changes its meaning.
 
 Format 2 is format 1 with further fields, so a program that reads `score` or `threshold` reads
-both. Its `type` tells a rejector from a cascade. A field that changes decisions, such
-as thresholds by group or a cost matrix, is added as an optional one: unknown fields are refused,
-so a reader that cannot honour it stops.
+both. Its `type` tells a rejector from a cascade. A field that changes decisions is
+added as an optional one: unknown fields are refused, so a reader that cannot honour it stops.
 """
 
 import sys
@@ -75,6 +74,9 @@ class Format2(Struct, forbid_unknown_fields=True):
     log_columns: dict[Literal["confidence", "score", "prediction"], str | None] | None = None
     features: Annotated[int, Meta(ge=1)] | None = None
     feature_names: list[str] | None = None
+    grouped_by: Literal["group", "class"] | None = None
+    thresholds: Annotated[dict[str, _Threshold], Meta(min_length=1)] | None = None
+    costs: list[list[Annotated[float, Meta(ge=0, le=1e30)]]] | None = None
 
 
 FORMATS = {1: Format1, 2: Format2}

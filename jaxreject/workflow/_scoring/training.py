@@ -26,7 +26,8 @@ def examples(data: Dataset, settings: Settings, at: np.ndarray) -> learned.Examp
     inputs, distance = over_rows(lambda batch, _: _describe(batch, settings), data, at)
     scored = score_rows(data, {}, settings, at)
     losses = scored.model.loss, scored.reference.loss, scored.disagreement
-    return learned.Examples(inputs, distance, *jax.tree.map(np.float32, losses))
+    own, other, differs = jax.tree.map(np.float32, losses)
+    return learned.Examples(inputs, distance, own, other, differs, scored.weights)
 
 
 def trained(

@@ -1,0 +1,146 @@
+"""Certificates under shift, by group and on a miss rate; unequal costs; and monitoring."""
+
+import argparse
+import contextlib
+from pathlib import Path
+
+import jax
+import numpy as np
+
+import jaxreject as jr
+from jaxreject import workflow
+
+DELTA, POPULATION = 0.1, 3000
+COSTS = np.array([[0, 5], [50, 0]])  # a false alarm and a miss, where a review costs 1
+
+
+def simulated(kind: str, draws: int, rows: int = 6000) -> tuple[float, float]:
+    """The share of broken certificates, and mean coverage, where the true errors are known."""
+    doubt, group = np.linspace(0, 1, POPULATION), np.arange(POPULATION) % 5
+    wrong = (0.02 + 0.3 * doubt) * (1 + (group == 0))  # the chance that the label is 1
+    weights, log = 1 + 3.0 * (group == 0), {"score": doubt, "prediction": np.zeros(POPULATION, int)}
+    found = []
+    for seed in range(draws):
+        rng = np.random.default_rng(seed)
+        drawn = np.sort(rng.integers(POPULATION, size=rows))
+        labels, kept = (rng.random(rows) < wrong[drawn]).astype(int), np.zeros(POPULATION, bool)
+        target = {
+            "shift": {"risk": 0.15, "weights": weights[drawn], "max_weight": 4},
+            "groups": {"risk": 0.15, "groups": group[drawn]},
+            "miss rate": {"miss_rate": {1: 0.15}},
+        }[kind]
+        with contextlib.suppress(workflow.UnreachableTarget):
+            sample = {role: x[drawn] for role, x in log.items()}
+            rejector = workflow.fit(sample, labels, delta=DELTA, **target)
+            kept = ~np.asarray(rejector.decide(doubt, group=group if kind == "groups" else None)[2])
+        parts = {
+            "shift": [(weights * wrong * kept, weights * kept)],
+            "groups": [((wrong * kept)[group == x], kept[group == x]) for x in range(5)],
+            "miss rate": [(wrong * kept, wrong)],
+        }[kind]
+        found.append([any(x.sum() > 0.15 * y.sum() for x, y in parts), kept.mean()])
+    return tuple(np.mean(found, 0))
+
+
+def certificates(_: Path, draws: int) -> None:
+    print("| Certificate | Broken | Coverage |\n|---|---|---|")
+    for kind in ("shift", "groups", "miss rate"):
+        print(f"| {kind} |", *(f"{x:.3f} |" for x in simulated(kind, draws)))
+
+
+def shift(folder: Path, draws: int, rows: int = 5000, risk: float = 0.04) -> None:
+    """In the target, classes 2, 3 and 5 of CIFAR-10 are four times as common."""
+    probs, labels = (np.load(folder / f"cifar10h/{x}.npy") for x in ("weak_probs", "labels"))
+    logits, error = jr.logits_from_probs(probs), probs.argmax(-1) != labels
+    score, x = np.asarray(jr.scores.least_confidence(logits)), probs.astype(np.float32)
+    true = np.where(np.isin(labels, (2, 3, 5)), 4.0, 1.0)
+    found: dict[str, list] = {"None": [], "True": [], "Estimated": []}
+    for seed in range(draws):
+        rng, key = np.random.default_rng(seed), jax.random.key(seed)
+        labelled, source = rng.integers(labels.size, size=(2, rows))
+        target = rng.choice(labels.size, rows, p=true / true.sum())
+        estimate = jr.ratio.fit(x[target], x[source], key=key)
+        most = float(estimate.ratio(x[source]).max())  # from other rows than those that certify
+        estimated = np.minimum(estimate.ratio(x[labelled]), most)
+        for name, weights, top in (
+            ("None", None, None),
+            ("True", true[labelled], 4),
+            ("Estimated", estimated, most),
+        ):
+            sample = score[labelled], error[labelled]
+            cut = jr.thresholds.certify(
+                *sample, risk, DELTA, key=key, weights=weights, max_weight=top
+            )
+            kept = true * (score < cut.threshold)
+            area = jr.metrics.aurc(*sample, weights=weights)
+            found[name].append([area, kept.sum() / true.sum(), kept @ error > risk * kept.sum()])
+    print(f"The target's own AURC is {jr.metrics.aurc(score, error, weights=true):.4f}.\n")
+    print("| Weights | Estimated AURC | Coverage | Broken |\n|---|---|---|---|")
+    for name, values in found.items():
+        area, coverage, broken = np.mean(values, 0)
+        print(f"| {name} | {area:.4f} | {coverage:.3f} | {broken:.3f} |")
+
+
+def held_out_costs(x: np.ndarray, positive: np.ndarray, seed: int) -> list[float]:
+    from sklearn.ensemble import HistGradientBoostingClassifier
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    rng, found = np.random.default_rng(seed), []
+    few = rng.permutation(np.flatnonzero(positive))[: round((~positive).sum() * 0.03 / 0.97)]
+    train, tune, test = np.array_split(rng.permutation(np.r_[few, np.flatnonzero(~positive)]), 3)
+    y = positive.astype(int)
+    for model in (
+        make_pipeline(StandardScaler(), LogisticRegression()),
+        HistGradientBoostingClassifier(random_state=0),
+    ):
+        probs = model.fit(x[train], y[train]).predict_proba(x)
+        rejector = workflow.fit(probs[tune], y[tune], costs=COSTS, cost=1)
+        prediction, _, rejected = workflow.apply(rejector, probs[test])[:3]
+        expected = probs[test] @ COSTS
+        for said, reviewed in (
+            (expected.argmin(-1), expected.min(-1) >= 1),
+            (prediction, rejected),
+        ):
+            found.append(np.where(reviewed, 1, COSTS[y[test], said]).mean())
+    return found
+
+
+def costs(folder: Path, _: int) -> None:
+    table = np.loadtxt(folder / "magic/magic.csv", str, delimiter=",")
+    x, positive = table[:, :10].astype(float), table[:, 10] == "g"
+    found = np.mean([held_out_costs(x, positive, seed) for seed in range(10)], 0).reshape(2, 2)
+    print("| Model | Chow's rule | Fitted rejector |\n|---|---|---|")
+    for name, (chow, own) in zip(("Logistic regression", "Boosted trees"), found, strict=True):
+        print(f"| {name} | {chow:.3f} | {own:.3f} |")
+
+
+def monitoring(folder: Path, draws: int) -> None:
+    def amazon(task: str) -> dict[str, np.ndarray]:
+        table = np.genfromtxt(folder / f"priced/{task}.csv", delimiter=",", names=True)
+        log = {role: table[f"amazon_{role}"] for role in ("confidence", "prediction")}
+        return log | {"correct": log["prediction"] == table["label"]}
+
+    yelp, alarms = amazon("yelp"), []
+    for seed in range(draws):
+        order = np.random.default_rng(seed).permutation(yelp["correct"].size)
+        one, other = ({role: x[rows] for role, x in yelp.items()} for rows in np.split(order, 2))
+        found = workflow.evaluate(workflow.fit(one, risk=0.05), other)
+        alarms.append([found.drift, found.contradicted])
+    print("False alarms of drift and of contradiction:", np.sum(alarms, 0), f"of {draws}")
+    found = workflow.evaluate(workflow.fit(yelp, risk=0.05), amazon("imdb"))
+    print("On imdb:", *found.drifts, *found.contradictions, sep="\n- ")
+
+
+TABLES = {x.__name__: x for x in (certificates, shift, costs, monitoring)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="holds cifar10h/, magic/ and priced/")
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
+    parser.add_argument("--draws", type=int, default=200)
+    arguments = parser.parse_args()
+    for name in arguments.tables:
+        TABLES[name](arguments.folder, arguments.draws)
+        print(flush=True)

@@ -1,0 +1,104 @@
+"""`evaluate`, for a rejector."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from jaxreject._policy.batch import COSTS, LOSSES, Settings
+from jaxreject.workflow import _deciding
+from jaxreject.workflow._inputs import costs, loading
+from jaxreject.workflow._inputs.dataset import Dataset
+from jaxreject.workflow._inputs.options import ReadOptions
+from jaxreject.workflow._judging import claims, diagnostics, records, tallies
+from jaxreject.workflow._judging.claims import Claim
+from jaxreject.workflow._rejector import Rejector, policy_of
+from jaxreject.workflow._results import Evaluation
+from jaxreject.workflow._scoring.scored import ScoredRows, loss_name, score_rows, worst
+
+
+def evaluated(rejector: Rejector, given: dict[str, Any], options: ReadOptions) -> Evaluation:
+    data, unread = _load(rejector, given, options)
+    policy, name = policy_of(rejector), rejector.fitted.get("loss")
+    loss = (
+        COSTS
+        if rejector.costs and not data.model.is_graded
+        else name
+        if name in LOSSES
+        else "zero_one"
+    )
+    settings = dataclasses.replace(policy.settings, loss=loss)
+    scored = score_rows(data, {policy.name: policy}, settings)
+    found = _deciding.verdicts(rejector, data, scored.model.prediction, scored.scores[policy.name])
+    rows, classes = records.decided(scored, ~found.rejected), records.true_classes(data, scored)
+    bounded = found.groups and found.groups.renamed(
+        _deciding.class_names(data) if rejector.grouped_by == "class" else {}
+    )
+    tested, untested = _claims(rejector, data, scored, rows.accepted, settings)
+    refuted = claims.contradictions(tested or [], rows.weights, bounded)
+    groups, whole = data.groups or bounded, tallies.overall(rows)
+    warnings = [*data.warnings, *unread, *found.warnings, *untested]
+    warnings += diagnostics.about_predictions(scored, data.judged_by)
+    warnings += tallies.about_unequal(rows, classes, "true class")
+    return Evaluation(
+        **whole,
+        price=None,
+        price_interval=None,
+        loss=loss_name(data, settings),
+        judged_by=data.judged_by,
+        target=rejector.fitted.get("target") or {},
+        drift=bool(found.drifts),
+        drifts=found.drifts,
+        contradicted=None if tested is None else bool(refuted),
+        contradictions=refuted,
+        by_class=tallies.by_class(rows, classes),
+        by_group=tallies.by_group(rows, groups) if groups else None,
+        inputs=data.inputs(),
+        warnings=warnings + tallies.about_unequal(rows, data.groups, "group"),
+    )
+
+
+def _load(
+    rejector: Rejector, given: dict[str, Any], options: ReadOptions
+) -> tuple[Dataset, list[str]]:
+    """A reference and groups are of use here even where the rejector needs none."""
+    _deciding.used(rejector, {x: given[x] for x in ("reference", "groups")})
+    features, unread = _deciding.used(rejector, {"features": given["features"]})
+    given = given | {"features": features.get("features")}
+    if rejector.costs and (given["labels"] is not None or given["reference"] is not None):
+        given["costs"] = costs.Matrix(
+            "the costs", np.array(rejector.costs), rejector.fitted.get("cost_classes")
+        )
+    expected = _deciding.expected(rejector)._replace(grades=rejector.fitted.get("grades") or {})
+    data = loading.load(given, options, expected)
+    _deciding.check_score(rejector, data)
+    return data, unread
+
+
+def _claims(
+    rejector: Rejector, data: Dataset, scored: ScoredRows, accepted: np.ndarray, settings: Settings
+) -> tuple[list[Claim] | None, list[str]]:
+    """None if these rows cannot test them, with the reason if that is not plain."""
+    fitted, loss, error = rejector.fitted, scored.model.loss, scored.model.error
+    target, truth = fitted.get("target") or {}, records.truth(data, scored)
+    if loss is None:
+        return None, []
+    if "risk" not in target and "miss_rate" not in target:
+        return [], []
+    before = fitted.get("loss", "zero_one"), fitted.get("judged_by") == "reference"
+    if before != (loss_name(data, settings), data.judged_by == "reference"):
+        cure = (
+            "give --reference and no labels"
+            if before[1]
+            else "give the labels or grades that it was fitted with"
+        )
+        return None, [f"the certificate is about another loss, so it was not tested; {cure}"]
+    if "risk" in target:
+        return [Claim("the risk", loss, accepted, target["risk"], float(worst(settings)))], []
+    if truth is None or error is None:
+        return None, ["the miss rate was not tested, as that needs --labels"]
+    numbers = {name: data.vocabulary.number(name) for name in target["miss_rate"]}
+    return [
+        Claim(f"the miss rate of class {name}", error * accepted, truth == numbers[name], rate)
+        for name, rate in target["miss_rate"].items()
+    ], []

@@ -1,0 +1,117 @@
+"""A matrix of error costs: a row for each true class, and a column for each predicted one."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxreject.workflow._formats import opening
+from jaxreject.workflow._formats.binary import Archive
+from jaxreject.workflow._formats.lazy import in_memory
+from jaxreject.workflow._inputs import labels, names
+from jaxreject.workflow._inputs.options import ReadOptions
+from jaxreject.workflow._inputs.source import Source
+
+_MOST_CLASSES = 1000
+
+
+class Matrix(NamedTuple):
+    name: str
+    values: np.ndarray
+    rows: Sequence[str] | None = None
+    columns: Sequence[str] | None = None
+
+    @property
+    def titles(self) -> Sequence[str] | None:
+        """The classes' names, unless they only count from 0."""
+        found = self.rows or self.columns
+        return None if names.numbers(found) == list(range(len(self.values))) else found
+
+
+def read(given: Any, options: ReadOptions) -> Matrix:
+    if isinstance(given, Matrix):
+        return given
+    name = opening.locate(given).name if opening.is_path(given) else "costs"
+    for found in _readings(given, name, options):
+        size = len(found.values)
+        if size > 1 and found.values.shape == (size, size) and not np.isnan(found.values).any():
+            return _checked(found)
+    raise ValueError(
+        f"{name} must be a full square of numbers, with a row for each true class and a column "
+        "for each predicted one; a header and a first column may name them"
+    )
+
+
+def arranged(matrix: Matrix, classes: Source, options: ReadOptions) -> np.ndarray:
+    """In the order of the model's classes. An axis without names follows the other."""
+    if len(matrix.values) != classes.classes:
+        raise ValueError(
+            f"{matrix.name} has {len(matrix.values)} classes, but {classes.name} has "
+            f"{classes.classes}"
+        )
+    axes = matrix.rows or matrix.columns, matrix.columns or matrix.rows
+    rows, columns = (_order(matrix.name, x, classes, options) for x in axes)
+    return np.asarray(matrix.values[np.ix_(rows, columns)], np.float32)
+
+
+def _order(name: str, titles: Sequence[str] | None, classes: Source, options: ReadOptions) -> Any:
+    count = classes.classes
+    if titles is None or names.numbers(titles) == list(range(count)):
+        return np.arange(count)
+    column = Source.of(in_memory(name, np.array(names.classes(titles))))
+    like = dataclasses.replace(classes, shape=(count, classes.width))
+    try:
+        found = labels.class_indices(column, like, None, options.get("label_base"))[0]
+    except ValueError as error:
+        raise ValueError(f"{name} names other classes than the model's: {error}") from error
+    if len(set(found.tolist())) < count:
+        raise ValueError(f"{name} names a class twice")
+    return np.argsort(found)
+
+
+def _checked(matrix: Matrix) -> Matrix:
+    if len(matrix.values) > _MOST_CLASSES:
+        raise ValueError(f"{matrix.name} has more classes than the limit of {_MOST_CLASSES}")
+    if not ((matrix.values >= 0) & (matrix.values < 1e30)).all():
+        raise ValueError(f"{matrix.name}: every cost must be finite and 0 or more")
+    return matrix
+
+
+def _readings(given: Any, name: str, options: ReadOptions) -> Iterator[Matrix]:
+    if isinstance(given, Mapping):
+        with contextlib.suppress(TypeError, KeyError, ValueError):
+            values = np.array([[given[true][x] for x in given] for true in given], float)
+            yield Matrix(name, values, list(map(str, given)))
+        return
+    located = opening.locate(given) if opening.is_path(given) else None
+    # Just one way of taking the first line leaves a square of numbers.
+    for header in (False, True):
+        hints = opening.Hints(lambda _: False, (), header, options.get("decimal"))
+        with (
+            contextlib.suppress(ValueError) if located and not header else contextlib.nullcontext()
+        ):
+            opened = (
+                opening.from_files(*located[:2], hints)
+                if located
+                else opening.from_memory(given, name, hints)
+            )
+            if isinstance(opened, list):
+                yield from (x for table in opened for x in _from_table(table))
+            else:
+                array = (
+                    opened.pick(located and located.key) if isinstance(opened, Archive) else opened
+                )
+                yield Matrix(name, array.whole().astype(float))
+
+
+def _from_table(table: Any) -> Iterator[Matrix]:
+    from jaxreject.workflow._formats.table import numbers, texts
+
+    named = len(table.columns) == len(table.columns[0]) + 1
+    if not table.skipped or table.names:
+        with contextlib.suppress(ValueError):
+            values = numbers(table, range(named, len(table.columns)))
+            rows = texts(table.columns[0]).tolist() if named else None
+            yield Matrix(table.name, values, rows, table.names and table.names[named:])
