@@ -147,7 +147,7 @@ def test_a_version_2_learned_log_means_what_the_manual_says():
     "change",
     [
         {"type": "other"},
-        {"costs": [[0, 1], [1, 0]]},
+        {"quota": 3},
         {"score": "entropy"},
         {"features": 2},
         {"classes": 4},

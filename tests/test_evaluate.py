@@ -186,3 +186,42 @@ def test_a_rejector_from_yelp_is_drifted_and_contradicted_on_imdb(data):
 
     found = workflow.evaluate(workflow.fit(*amazon("yelp"), risk=0.05), *amazon("imdb"))
     assert found.drift and found.contradicted
+
+
+NAMES = np.array(["dog", "cat", "ant", "bee"])
+
+
+@pytest.mark.parametrize("as_log", [False, True])
+def test_new_files_are_read_with_the_fitted_classes_and_base(as_log):
+    logits, labels = outputs(3000, 0)
+    model = {"confidence": logits.max(-1), "prediction": logits.argmax(-1)} if as_log else logits
+    broken = np.where(np.arange(3000) % 4, labels, 1)
+    named = workflow.fit(model, NAMES[labels], classes=NAMES, miss_rate={"cat": 0.05})
+    for given in (broken, NAMES[broken], *([] if as_log else [pd.get_dummies(NAMES[broken])])):
+        assert "class cat" in workflow.evaluate(named, model, given).contradictions[0]
+    absent = workflow.evaluate(named, model, np.where(labels == 1, 0, labels))
+    assert absent.contradicted is None and "not tested" in absent.warnings[0]
+    counted = workflow.fit(model, labels + 1, label_base=1, risk=0.2)
+    assert workflow.evaluate(counted, model, labels + 1).risk == counted.fitted["risk"]
+
+
+def test_a_log_s_costs_go_by_name_in_any_order_of_classes():
+    logits, labels = outputs(500, 0)
+    log = {"confidence": logits.max(-1), "prediction": NAMES[logits.argmax(-1)]}
+    costs = pd.DataFrame(np.arange(16).reshape(4, 4) ** 2, NAMES, NAMES)
+    rejector = workflow.fit(log, NAMES[labels], costs=costs, coverage=0.8)
+    found = workflow.evaluate(rejector, log, NAMES[labels], classes=sorted(NAMES))
+    assert found.risk == pytest.approx(rejector.fitted["risk"])
+
+
+def test_a_cascade_s_labels_are_matched_by_name_or_refused(router):
+    logits, labels = outputs(90, 0)
+    given = {"a": pd.DataFrame(logits, columns=NAMES), "b": NAMES[labels]}
+    full = workflow.cascade({"a": (1, given["a"]), "b": (9, given["b"])}, labels, budget=1)
+    found = workflow.evaluate(full, labels=pd.get_dummies(NAMES[labels]), stage=given)
+    assert found.risk == pytest.approx((logits.argmax(-1) != labels).mean())
+    logs, labels = stages(300, 1)
+    with pytest.raises(ValueError, match="nothing in common"):
+        workflow.evaluate(router, labels=NAMES[labels], stage=logs)
+    with pytest.raises(ValueError, match="--label-base"):
+        workflow.evaluate(router, labels=labels + 1, stage=logs, label_base=1)

@@ -324,3 +324,43 @@ def test_a_damaged_file_is_refused(run, change):
     Path("r.json").write_text(json.dumps(content | change))
     with pytest.raises(ValueError, match="is damaged"):
         Rejector.load("r.json")
+
+
+def test_numbered_costs_follow_the_model_s_numbers_and_a_default_index_follows_the_names():
+    matrix = [[0, 5], [50, 0]]
+    probs, labels = rare(200)
+    turned = workflow.fit(
+        probs[:, ::-1], labels, classes=[1, 0], costs=pd.DataFrame(matrix), cost=1
+    )
+    assert turned.costs == [[0, 50], [5, 0]]
+    for frame in (
+        pd.DataFrame([[0, 50], [5, 0]], columns=["fraud", "fine"]),
+        pd.DataFrame({"true": ["fraud", "fine"], "fine": [50, 0], "fraud": [0, 5]}),
+    ):
+        assert (
+            workflow.fit(probs, labels, classes="fine,fraud", costs=frame, cost=1).costs == matrix
+        )
+    with pytest.raises(ValueError, match="transpose"):
+        workflow.fit(FRAME, LABELS, costs=NAMED.rename_axis("predicted"), cost=1)
+
+
+def test_the_column_of_weights_is_no_class_at_apply(run):
+    logit = np.log(PROBS[:, 1] / PROBS[:, 0])
+    pd.DataFrame({"logit": logit, "w": DOUBT}).to_csv("f.csv", index=False)
+    rejector = workflow.fit("f.csv", weights="f.csv:w", coverage=0.8)
+    assert_array_equal(workflow.apply(rejector, "f.csv").prediction, logit > 0)
+
+
+@pytest.mark.parametrize("pair", [(1000000001, 1000000002), (0.5, 1.5), (False, True)])
+def test_decide_and_apply_agree_on_groups_of_any_type(pair):
+    groups = np.take(pair, WEIGHTS % 2)
+    rejector = workflow.fit(LOG, groups=groups, coverage=0.8)
+    expected = workflow.apply(rejector, LOG, groups=[None, *groups[1:].tolist()]).rejected
+    assert expected[0] and expected.mean() == pytest.approx(0.2, abs=2e-3)
+    for decide in (rejector.decide, jax.jit(rejector.decide)):
+        assert_array_equal(decide(DOUBT, group=groups)[2][1:], expected[1:])
+
+
+def test_bins_of_pandas_are_groups():
+    bins = pd.cut(pd.Series(DOUBT), [-1, 0.2, 1])
+    assert set(workflow.fit(LOG, groups=bins, coverage=0.8).thresholds) == set(bins.astype(str))

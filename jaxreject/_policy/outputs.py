@@ -48,7 +48,7 @@ def logged(log: Mapping[str, Any], role: str) -> Any:
 
 def with_blanks(cells: np.ndarray) -> np.ndarray:
     """An array of objects as text or numbers, where None and pandas' missing values are blank."""
-    held = [None if _is_missing(x) else x for x in cells.flat]
+    held = [None if is_missing(x) else x for x in cells.flat]
     if any(isinstance(x, str) for x in held):
         return np.array(["" if x is None else str(x) for x in held], object).reshape(cells.shape)
     return np.array([np.nan if x is None else x for x in held]).reshape(cells.shape)
@@ -58,7 +58,7 @@ def is_blank(answers: Any) -> Any:
     return answers == "" if answers.dtype.kind in "OUT" else answers != answers
 
 
-def _is_missing(cell: Any) -> bool:
+def is_missing(cell: Any) -> bool:
     # pandas' NA is neither equal nor unequal to itself, so it is known by its type's name.
     return (
         cell is None

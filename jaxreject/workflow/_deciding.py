@@ -34,6 +34,7 @@ def expected(rejector: Rejector) -> Expected:
         feature_names=rejector.feature_names,
         columns=rejector.fitted.get("columns"),
         insisted=rejector.fitted.get("insisted") or (),
+        beside=rejector.fitted.get("beside") or (),
     )
 
 
@@ -113,4 +114,5 @@ def _drifts(
     shares.append(drift.Share("coverage", "accepted", fitted["coverage"], coverage))
     if profile:
         shares += drift.against(profile, score, predicted, data.weights, class_names(data))
-    return drift.changes(shares, (profile or fitted)["rows"], drift.size(score.size, data.weights))
+    found = drift.changes(shares, (profile or fitted)["rows"], drift.size(score.size, data.weights))
+    return [f"{x} of the weighted rows" for x in found] if fitted.get("weighted") else found

@@ -126,23 +126,22 @@ def policy_of(rejector: Rejector) -> Policy:
 
 
 def _position(names: list[str], given: Any, answers: bool) -> Array:
-    """Of each row's group among the names, or -1."""
-    numbers = [int(x) for x in names if re.fullmatch(r"0|-?[1-9]\d{0,8}", x)]
+    """Of each row's group among the names, or -1. Groups that are all words go by position too."""
+    flags = [{"False": "0", "True": "1"}.get(x, x) for x in names]
+    numbers = [float(x) for x in flags if re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?", x)]
     if checks.is_readable(given):
         values = np.asarray(given)
         if answers or numbers or values.dtype.kind not in "iu":
             found = (grouping.answered if answers else grouping.named)(values.ravel())
             return jnp.asarray(found.among(names).reshape(values.shape))
-    given = checks.array("group", given)
-    if numbers and len(numbers) < len(names):
-        raise ValueError("these groups have both numbers and names, so give them outside jit")
-    known = np.array(numbers or range(0 if answers else len(names)), np.int32)
-    matches = given[..., None] == known.reshape((1,) * given.ndim + (-1,))
-    return (
-        jnp.where(matches.any(-1), matches.argmax(-1), -1)
-        if known.size
-        else jnp.full(given.shape, -1)
-    )
+    known = np.array(numbers if numbers or answers else range(len(names)))
+    given = checks.array("group", given) * 1
+    if known.size < len(names) or (known.astype(given.dtype) != known).any():
+        raise ValueError(
+            f"under jit, groups must all be words, or all numbers that {given.dtype} holds exactly"
+        )
+    matches = given[..., None] == known.astype(given.dtype).reshape((1,) * given.ndim + (-1,))
+    return jnp.where(matches.any(-1), matches.argmax(-1), -1)
 
 
 def log_role(rejector: Rejector) -> str | None:

@@ -8,12 +8,12 @@ import numpy as np
 from jaxreject.workflow import _arrivals, _following
 from jaxreject.workflow._arrivals import Arrivals
 from jaxreject.workflow._following import Progress
-from jaxreject.workflow._inputs import align, answers, grouping, labels, marks
+from jaxreject.workflow._inputs import align, answers, classes, grouping, labels, marks
 from jaxreject.workflow._inputs.grouping import Groups
 from jaxreject.workflow._inputs.options import Expected, ReadOptions
 from jaxreject.workflow._inputs.read import read_all
 from jaxreject.workflow._inputs.source import Source
-from jaxreject.workflow._judging import claims, drift, tallies
+from jaxreject.workflow._judging import claims, diagnostics, drift, tallies
 from jaxreject.workflow._judging.claims import Claim
 from jaxreject.workflow._results import Evaluation
 from jaxreject.workflow._router import Router, schema_of
@@ -64,8 +64,26 @@ def evaluated(
         by_class=tallies.by_class(rows, marked.truth),
         by_group=tallies.by_group(rows, marked.groups) if marked.groups else None,
         inputs=found.inputs,
-        warnings=[*warnings, *drift.warning(drifts), *untested],
+        warnings=[*warnings, *drift.warning(drifts), *untested, *_about_labels(progress, marked)],
     )
+
+
+def _about_labels(progress: Progress, marked: _Marks) -> list[str]:
+    """Labels that have nothing in common with the answers would count every one as wrong."""
+    if marked.truth is None:
+        return []
+    said, truth = grouping.answered(progress.prediction[marked.keep]), marked.truth
+    if not said.names:
+        return ["the stages give no predictions, so the labels only name each row's class"]
+    own = said.among(truth.names)
+    if (own < 0).all() and said.names[0].isdecimal() != truth.names[0].isdecimal():
+        raise ValueError(
+            f"the labels and the answers have nothing in common ({truth.names[0]!r:.30} and "
+            f"{said.names[0]!r:.30}); give both by name, or both by number"
+        )
+    if len(truth.names) > 1 and diagnostics.by_chance(own, truth.member, np.zeros(own.size)):
+        return ["the answers match the labels only at chance level; are the rows in order?"]
+    return []
 
 
 def _finished(router: Router, found: Arrivals) -> Progress:
@@ -113,10 +131,21 @@ def _in_order(source: Source, whole: Source, options: ReadOptions) -> Source:
 def _truth(router: Router, given: Source, whole: Source, options: ReadOptions) -> Groups:
     """By the labels' names, spelled as the stages' answers are; an ignored row is in none."""
     saved = schema_of(router)
-    if classes := _arrivals.classes_like(whole, saved):
-        base = options.get("label_base") or saved.label_base or None
-        numbers = labels.class_indices(given, classes, options.get("ignore_label"), base)[0]
+    if known := _arrivals.classes_like(whole, saved):
+        if given.titles and given.width > 1:
+            given = classes.arranged(given, None, None, classes.Owner("the cascade", known.titles))
+        base = options.get("label_base")
+        base = saved.label_base or None if base is None else base
+        numbers = labels.class_indices(given, known, options.get("ignore_label"), base)[0]
         return grouping.answered(_arrivals.vocabulary(saved).as_text(numbers))
+    if options.get("classes") is not None or options.get("label_base") not in (
+        None,
+        saved.label_base,
+    ):
+        raise ValueError(
+            "this cascade has no list of classes, so give the labels as route gives its "
+            "predictions, without --classes or --label-base"
+        )
     labels.check_one_a_row(given, whole)
     found = grouping.answered(given.whole().ravel())
     if (found.member < 0).any():

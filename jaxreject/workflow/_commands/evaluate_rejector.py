@@ -1,7 +1,7 @@
 """`evaluate`, for a rejector."""
 
 import dataclasses
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -19,15 +19,8 @@ from jaxreject.workflow._scoring.scored import ScoredRows, loss_name, score_rows
 
 def evaluated(rejector: Rejector, given: dict[str, Any], options: ReadOptions) -> Evaluation:
     data, unread = _load(rejector, given, options)
-    policy, name = policy_of(rejector), rejector.fitted.get("loss")
-    loss = (
-        COSTS
-        if rejector.costs and not data.model.is_graded
-        else name
-        if name in LOSSES
-        else "zero_one"
-    )
-    settings = dataclasses.replace(policy.settings, loss=loss)
+    policy = policy_of(rejector)
+    settings = _with_fitted_loss(policy.settings, rejector, data)
     scored = score_rows(data, {policy.name: policy}, settings)
     found = _deciding.verdicts(rejector, data, scored.model.prediction, scored.scores[policy.name])
     rows, classes = records.decided(scored, ~found.rejected), records.true_classes(data, scored)
@@ -65,14 +58,24 @@ def _load(
     _deciding.used(rejector, {x: given[x] for x in ("reference", "groups")})
     features, unread = _deciding.used(rejector, {"features": given["features"]})
     given = given | {"features": features.get("features")}
-    if rejector.costs and (given["labels"] is not None or given["reference"] is not None):
-        given["costs"] = costs.Matrix(
-            "the costs", np.array(rejector.costs), rejector.fitted.get("cost_classes")
-        )
+    fitted: ReadOptions = {}
+    if given["labels"] is not None or given["reference"] is not None:
+        titles, base = rejector.fitted.get("classes"), rejector.fitted.get("label_base")
+        fitted = {"classes": titles, "label_base": base or None}
+        if rejector.costs:
+            given["costs"] = costs.Matrix("the costs", np.array(rejector.costs), titles)
+    options = fitted | cast(ReadOptions, {name: x for name, x in options.items() if x is not None})
     expected = _deciding.expected(rejector)._replace(grades=rejector.fitted.get("grades") or {})
     data = loading.load(given, options, expected)
     _deciding.check_score(rejector, data)
     return data, unread
+
+
+def _with_fitted_loss(settings: Settings, rejector: Rejector, data: Dataset) -> Settings:
+    if data.costs is not None and not data.model.is_graded:
+        return dataclasses.replace(settings, loss=COSTS, costs=data.costs)
+    name = rejector.fitted.get("loss")
+    return dataclasses.replace(settings, loss=name if name in LOSSES else "zero_one")
 
 
 def _claims(
@@ -97,8 +100,11 @@ def _claims(
         return [Claim("the risk", loss, accepted, target["risk"], float(worst(settings)))], []
     if truth is None or error is None:
         return None, ["the miss rate was not tested, as that needs --labels"]
-    numbers = {name: data.vocabulary.number(name) for name in target["miss_rate"]}
-    return [
-        Claim(f"the miss rate of class {name}", error * accepted, truth == numbers[name], rate)
-        for name, rate in target["miss_rate"].items()
-    ], []
+    found, untested = [], []
+    for name, rate in target["miss_rate"].items():
+        own = truth == fitted.get("missed", {}).get(name, data.vocabulary.number(name))
+        if np.any(own):
+            found.append(Claim(f"the miss rate of class {name}", error * accepted, own, rate))
+        else:
+            untested.append(f"the miss rate of class {name} was not tested: no label is that class")
+    return found or None, untested

@@ -118,16 +118,24 @@ def _fit(data: Dataset, plan: tuning.Plan, target: Target, per_class: bool) -> R
         *unequal,
         *([] if accepted.any() else ["this rejector rejects every row"]),
     ]
+    record = _record(data, scored, target, policy) | records.figures(scored, accepted) | parts
+    record |= {"warnings": warnings, "profile": drift.profile(score, predicted, scored.weights)}
+    return _rejector(policy, data, record, each, per_class)
+
+
+def _record(data: Dataset, scored: ScoredRows, target: Target, policy: Policy) -> dict[str, Any]:
+    score = scored.scores[policy.name]
     record = {
         "target": target.record(),
         "rows": score.size,
         "separate_rows": data.rows - score.size,
+        "loss": loss_name(data, policy.settings),
+        "judged_by": data.judged_by,
+        "weighted": data.weights is not None,
     }
-    record |= records.figures(scored, accepted) | parts | records.about_inputs(data, score)
-    record |= {"loss": loss_name(data, policy.settings), "judged_by": data.judged_by}
-    record |= {"weighted": data.weights is not None, "warnings": warnings}
-    record["profile"] = drift.profile(score, predicted, scored.weights)
-    return _rejector(policy, data, record, each, per_class)
+    if target.name == "miss_rate" and not data.model.is_log:
+        record["missed"] = {name: data.vocabulary.number(name) for name in target.value}
+    return record | records.about_inputs(data, score)
 
 
 def _breakdown(

@@ -34,6 +34,13 @@ def arranged(
     return _matched(source, owner) if owner else source
 
 
+def as_fitted(model: Source, titles: Sequence[str] | None) -> Source:
+    """Outputs in the fitted order that name no classes, with the fitted names, for their labels."""
+    own = model.titles or ()
+    unnamed = len(own) != model.classes or names.numbers(own) == list(range(model.classes))
+    return _titled(model, titles) if unnamed and titles and len(titles) == model.classes else model
+
+
 def numbered(model: Source, titles: Sequence[str]) -> Owner:
     """A model without names has classes 0, 1 and so on, which the reference's must then be."""
     counting = list(range(model.classes))

@@ -22,6 +22,7 @@ class Matrix(NamedTuple):
     values: np.ndarray
     rows: Sequence[str] | None = None
     columns: Sequence[str] | None = None
+    corner: str = ""  # the title above the rows' names
 
     @property
     def titles(self) -> Sequence[str] | None:
@@ -37,7 +38,7 @@ def read(given: Any, options: ReadOptions) -> Matrix:
     for found in _readings(given, name, options):
         size = len(found.values)
         if size > 1 and found.values.shape == (size, size) and not np.isnan(found.values).any():
-            return _checked(found)
+            return _checked(_without_default_names(found))
     raise ValueError(
         f"{name} must be a full square of numbers, with a row for each true class and a column "
         "for each predicted one; a header and a first column may name them"
@@ -58,12 +59,16 @@ def arranged(matrix: Matrix, classes: Source, options: ReadOptions) -> np.ndarra
 
 def _order(name: str, titles: Sequence[str] | None, classes: Source, options: ReadOptions) -> Any:
     count = classes.classes
-    if titles is None or names.numbers(titles) == list(range(count)):
-        return np.arange(count)
+    counting = list(range(count))
+    from_zero = sorted(names.numbers(titles) or ()) == counting
+    if titles is None or (from_zero and sorted(names.numbers(classes.titles) or ()) != counting):
+        return np.argsort(names.numbers(titles) or counting)
     column = Source.of(in_memory(name, np.array(names.classes(titles))))
     like = dataclasses.replace(classes, shape=(count, classes.width))
     try:
-        found = labels.class_indices(column, like, None, options.get("label_base"))[0]
+        found = labels.class_indices(
+            column, like, None, None if from_zero else options.get("label_base")
+        )[0]
     except ValueError as error:
         raise ValueError(f"{name} names other classes than the model's: {error}") from error
     if len(set(found.tolist())) < count:
@@ -71,7 +76,23 @@ def _order(name: str, titles: Sequence[str] | None, classes: Source, options: Re
     return np.argsort(found)
 
 
+def _without_default_names(matrix: Matrix) -> Matrix:
+    """Beside names, an axis that counts from 0 is a frame's default, and names nothing."""
+    counting = list(range(len(matrix.values)))
+    rows, columns = (names.numbers(x) for x in (matrix.rows, matrix.columns))
+    if matrix.columns and rows == counting and sorted(columns or ()) != counting:
+        return matrix._replace(rows=None)
+    if matrix.rows and columns == counting and sorted(rows or ()) != counting:
+        return matrix._replace(columns=None)
+    return matrix
+
+
 def _checked(matrix: Matrix) -> Matrix:
+    if names.folded(matrix.corner).startswith("pred"):
+        raise ValueError(
+            f"{matrix.name} titles its rows {matrix.corner!r}, but they must be the true classes; "
+            "transpose it"
+        )
     if len(matrix.values) > _MOST_CLASSES:
         raise ValueError(f"{matrix.name} has more classes than the limit of {_MOST_CLASSES}")
     if not ((matrix.values >= 0) & (matrix.values < 1e30)).all():
@@ -109,9 +130,11 @@ def _readings(given: Any, name: str, options: ReadOptions) -> Iterator[Matrix]:
 def _from_table(table: Any) -> Iterator[Matrix]:
     from jaxreject.workflow._formats.table import numbers, texts
 
-    named = len(table.columns) == len(table.columns[0]) + 1
-    if not table.skipped or table.names:
+    count = len(table.columns[0])
+    first = len(table.columns) - count  # before the costs stand a frame's index, and the names
+    if 0 <= first <= 1 + table.levels and (not table.skipped or table.names):
         with contextlib.suppress(ValueError):
-            values = numbers(table, range(named, len(table.columns)))
-            rows = texts(table.columns[0]).tolist() if named else None
-            yield Matrix(table.name, values, rows, table.names and table.names[named:])
+            values, titles = numbers(table, range(first, first + count)), table.names or []
+            rows = texts(table.columns[first - 1]).tolist() if first else None
+            corner = titles[first - 1] if first and titles else ""
+            yield Matrix(table.name, values, rows, titles[first:] or None, corner)

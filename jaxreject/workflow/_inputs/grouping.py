@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxreject._policy.outputs import with_blanks
+from jaxreject._policy.outputs import is_missing
 from jaxreject.workflow._inputs import answers
 
 MOST_GROUPS = 10_000
@@ -33,12 +33,19 @@ class Groups(NamedTuple):
 def named(values: Any) -> Groups:
     """By their text, whatever its type: 7, 7.0 and "7" are one group. A blank is none."""
     values = np.asarray(values)
-    values = with_blanks(values) if values.dtype == object else values
-    distinct, inverse = np.unique(
-        values.astype(str) if values.dtype.kind in "OS" else values, return_inverse=True
-    )
-    texts = ["" if x != x else str(x).strip() for x in distinct.tolist()]
-    return _merged([re.sub(r"^(-?\d+)\.0+$", r"\1", x) for x in texts], inverse)
+    if values.dtype == object:
+        values = np.array(["" if is_missing(x) else str(x) for x in values.tolist()], object)
+        position: dict[str, int] = {}
+        inverse = np.array([position.setdefault(x, len(position)) for x in values], int)
+        return _merged(list(map(_name, position)), inverse)
+    distinct, inverse = np.unique(values, return_inverse=True)
+    texts = np.where(distinct != distinct, "", distinct.astype(str))
+    return _merged(list(map(_name, texts.tolist())), inverse)
+
+
+def _name(text: str) -> str:
+    text = re.sub(r"^(-?\d+)\.0+$", r"\1", text.strip())
+    return text.capitalize() if text.lower() in ("true", "false") else text
 
 
 def answered(values: np.ndarray) -> Groups:

@@ -116,6 +116,8 @@ def _model_with_classes(sources: Sources, options: ReadOptions, expected: Expect
     fitted = classes.Owner(classes.REJECTOR, expected.titles, expected.column_class)
     owner = None if expected.kind in (None, outputs.LOG) else fitted
     model = classes.arranged(model, titles, options.get("label_base"), owner)
+    if owner and expected.grades is not None:
+        return classes.as_fitted(model, expected.titles)
     if owner or titles or not listings.is_partial(model):
         return model
     return listings.widened(

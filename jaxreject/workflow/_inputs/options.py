@@ -58,6 +58,7 @@ class Expected(NamedTuple):
     insisted: Collection[str] = ()  # the inputs whose kind was given against the look of them
     words: bool = False  # whether a log's predictions were text
     grades: dict[str, str | None] | None = None  # their fitted titles, if a log's are wanted
+    beside: Collection[str] = ()  # the titles of the weights and groups that were fitted
     masked: bool = False  # whether weights may excuse a blank label
 
 

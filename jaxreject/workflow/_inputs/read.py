@@ -50,6 +50,8 @@ def read_all(given: dict[str, Any], options: ReadOptions, expected: Expected) ->
             readings.append(iter([_from_mapping(request)]))
             continue
         name, held, located = request
+        if name == "groups" and hasattr(held, "iloc"):  # intervals and periods go by their text
+            held = held.astype(str).where(held.notna())
         opened = from_files(*located[:2]) if located else opening.from_memory(held, name, hints)
         if isinstance(opened, list):
             titles |= {x for table in opened for x in table.names or ()}

@@ -29,7 +29,8 @@ def read(
         return columns.labels(sheet, key, expected.masked)
     if purpose in ("weights", "groups"):
         return columns.mark(sheet, key, purpose[:-1])
-    taken = _taken(sheet, others)
+    spare = set(expected.beside) - set(expected.titles or ()) - set(expected.feature_names or ())
+    taken = _taken(sheet, others) + [i for i in sheet.data if sheet.titles[i] in spare]
     if purpose == "features":
         return columns.features(sheet, key, taken, expected.feature_names)
     if stated := roles.stated(key, sheet.titles, table.name):

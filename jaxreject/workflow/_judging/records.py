@@ -52,13 +52,15 @@ def about_inputs(data: Dataset, score: np.ndarray) -> dict[str, Any]:
     about: dict[str, Any] = {
         "inputs": {role: x | {"name": role} for role, x in data.inputs().items()}
     }
+    beside = [x.title for name, x in data.others.items() if name in ("weights", "groups")]
+    about |= {"label_base": data.vocabulary.base, "beside": list(filter(None, beside))}
     finite, log = score[np.isfinite(score)], data.model.source.log
     if not log:
         return about | {"columns": data.model.source.width, "insisted": data.insisted()}
     if finite.size:
         about["score_range"] = [float(finite.min()), float(finite.max())]
-    if data.costs is not None:
-        about["cost_classes"] = list(data.vocabulary.titles)
+    if data.vocabulary.titles:
+        about["classes"] = list(data.vocabulary.titles)
     return about | {"grades": grades(data), "insisted": data.insisted()}
 
 

@@ -56,7 +56,7 @@ def _table(
     figures: Figures, kind: str, by: str, titles: list[str], cells: Any
 ) -> tuple[str, Table]:
     """A heading, and the rows from the highest figure down."""
-    names = sorted(figures, key=lambda x: -(figures[x][by] or 0))[:_SHOWN]
+    names = sorted(figures, key=lambda x: 1 if figures[x][by] is None else -figures[x][by])[:_SHOWN]
     some = f"; the {_SHOWN} highest of {len(figures)}" if len(figures) > _SHOWN else ""
     rows = [
         [f"{x:.40}", str(figures[x]["rows"]), f"{figures[x]['coverage']:.2%}", *cells(figures[x])]
