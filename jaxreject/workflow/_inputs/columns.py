@@ -130,7 +130,8 @@ def mark(sheet: Sheet, key: str | None, word: str) -> Source:
     table = sheet.table
     titled = [i for i, x in enumerate(sheet.titles) if names.folded(x).removesuffix("s") == word]
     chosen = sheet.pick(key) if key else titled or sheet.data
-    if len(chosen) != 1 or is_vector(table.columns[chosen[0]]):
+    other = {names.folded(sheet.titles[i]).removesuffix("s") for i in chosen} & {"weight", "group"}
+    if (other - {word} and not key) or len(chosen) != 1 or is_vector(table.columns[chosen[0]]):
         raise ValueError(
             f"{table.name}: pick the {word}s as FILE:COLUMN from {sheet.listed(chosen)}"
         )

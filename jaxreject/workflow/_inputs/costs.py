@@ -93,6 +93,8 @@ def _checked(matrix: Matrix) -> Matrix:
             f"{matrix.name} titles its rows {matrix.corner!r}, but they must be the true classes; "
             "transpose it"
         )
+    if any(x and len({*x} - {""}) < len(x) for x in (matrix.rows, matrix.columns)):
+        raise ValueError(f"{matrix.name} names a class twice, or leaves a name blank")
     if len(matrix.values) > _MOST_CLASSES:
         raise ValueError(f"{matrix.name} has more classes than the limit of {_MOST_CLASSES}")
     if not ((matrix.values >= 0) & (matrix.values < 1e30)).all():
@@ -129,7 +131,14 @@ def _readings(given: Any, name: str, options: ReadOptions) -> Iterator[Matrix]:
 
 def _from_table(table: Any) -> Iterator[Matrix]:
     from jaxreject.workflow._formats.table import numbers, texts
+    from jaxreject.workflow._inputs.picking import is_words
 
+    # The column of names may stand anywhere.
+    order = sorted(
+        range(len(table.columns)), key=lambda i: i >= table.levels and not is_words(table, i)
+    )
+    titles = table.names and [table.names[i] for i in order]
+    table = dataclasses.replace(table, names=titles, columns=[table.columns[i] for i in order])
     count = len(table.columns[0])
     first = len(table.columns) - count  # before the costs stand a frame's index, and the names
     if 0 <= first <= 1 + table.levels and (not table.skipped or table.names):

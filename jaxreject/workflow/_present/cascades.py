@@ -99,7 +99,7 @@ def _condition(stage: schemas.Stage, threshold: float) -> str:
         return f"its confidence is above {0 - threshold:.7g}"
     if "score" in stage.log_columns:
         return f"its score is below {threshold:.7g}"
-    return f"its other classes' probability is below {np.exp(-np.logaddexp(0, -threshold)):.4g}"
+    return f"its own chance of error is below {np.exp(-np.logaddexp(0, -threshold)):.4g}"
 
 
 def _learned(rule: schemas.Learned, figures: dict[str, dict[str, float]]) -> list[str]:

@@ -111,7 +111,7 @@ def rejector(saved: Rejector) -> list[str]:
         rule = f"confidence <= {0 - saved.threshold:.9g}"
     if saved.thresholds:
         kind = "predicted class" if saved.grouped_by == "class" else "group"
-        rule = f"{saved.score} passes the threshold of the row's {kind}, of {len(saved.thresholds)}"
+        rule = f"{saved.score} is past the threshold of the row's {kind}"
     lines = [*inputs(fitted["inputs"]), *_about_truth(fitted["judged_by"])]
     lines.append(f"Reject when {rule} (target: {target})")
     if saved.temperature != 1:
@@ -119,9 +119,10 @@ def rejector(saved: Rejector) -> list[str]:
     if fitted["separate_rows"]:
         lines.append(f"Tuned on {fitted['separate_rows']} separate rows")
     lines += _how_it_does(fitted) + _guarantee(fitted, saved.grouped_by)
-    needs = f"Applying it needs {'the' if saved.needs_reference else 'no'} reference"
-    needs += ", and the features" if saved.features else ""
-    return [*lines, f"{needs}, and the groups" if saved.grouped_by == "group" else needs]
+    more = {"features": saved.features, "groups": saved.grouped_by == "group"}
+    needs = [f"{'the' if saved.needs_reference else 'no'} reference"]
+    needs = [*(f"the {name}" for name in more if more[name]), *needs]
+    return [*lines, f"Applying it needs {' and '.join(needs)}"]
 
 
 def _setting(name: str, value: Any) -> str:
