@@ -1,5 +1,6 @@
 """A cascade for a trade-off or a budget, and what each budget buys on held-out rows."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -94,11 +95,14 @@ def budgets(problem: Problem) -> np.ndarray:
     return np.unique(np.r_[even, fine, best * _FURTHER, price.sum()])
 
 
-def cross_fitted(problem: Problem, budgets: np.ndarray) -> Frontier:
+def cross_fitted(
+    problem: Problem, budgets: np.ndarray, folds: Iterable[int] = range(FOLDS)
+) -> Frontier:
+    """`folds` may be a progress bar over them."""
     if problem.rows < FOLDS:
         raise ValueError(f"a held-out frontier needs {FOLDS} rows, not {problem.rows}")
     fold, totals = np.arange(problem.rows) % FOLDS, np.zeros((budgets.size, 2))
-    for held_out in (fold == x for x in range(FOLDS)):
+    for held_out in (fold == x for x in folds):
         search, rest = Search(problem.at(~held_out)), problem.at(held_out)
         totals += [np.sum(rest.outcome(search.for_budget(x).cascade), -1) for x in budgets]
     loss, price = totals.T / problem.rows

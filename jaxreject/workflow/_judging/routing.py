@@ -10,6 +10,7 @@ from jaxreject.cascades import Cascade, Frontier, Stages, _certify, _fit, _probl
 from jaxreject.cascades._cascade import walk_in_chunks
 from jaxreject.cascades._problem import Problem
 from jaxreject.workflow._judging.targets import UnreachableTarget
+from jaxreject.workflow._progress import track
 
 _WITHIN = 0.01  # with no target given
 
@@ -83,7 +84,7 @@ def choose(problem: Problem, target: Target, baseline: int | None) -> Choice:
             "--risk, or give more rows or --abstain",
             least_loss=found.loss,
         )
-    frontier = _fit.undominated(_fit.cross_fitted(problem, _fit.budgets(problem)))
+    frontier = _fit.undominated(_held_out(problem, _fit.budgets(problem)))
     figures = found.loss, found.price, found.price_interval, found.feasible
     return Choice(found.cascade, frontier, testing, best, *figures)
 
@@ -93,11 +94,15 @@ def _for_budget(problem: Problem, budget: float, baseline: int) -> Choice:
         cascade = _fit.within_budget(problem, budget)
     except _fit.BudgetTooSmall as error:
         raise UnreachableTarget(str(error), least_price=error.least) from error
-    points = _fit.cross_fitted(problem, np.r_[_fit.budgets(problem), budget])
+    points = _held_out(problem, np.r_[_fit.budgets(problem), budget])
     price = problem.outcome(cascade).price
     mean, reach = float(price.mean()), 1.96 * float(price.std()) / math.sqrt(price.size)
     figures = float(points.loss[-1]), mean, (max(mean - reach, 0.0), mean + reach), False
     return Choice(cascade, _fit.undominated(points), problem, baseline, *figures)
+
+
+def _held_out(problem: Problem, budgets: np.ndarray) -> Frontier:
+    return _fit.cross_fitted(problem, budgets, track(range(_fit.FOLDS), "Testing budgets"))
 
 
 def record(choice: Choice, problem: Problem, names: list[str]) -> dict[str, Any]:
