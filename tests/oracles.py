@@ -2,7 +2,7 @@
 
 import mpmath as mp
 import numpy as np
-from scipy.special import softmax
+from scipy import optimize, special
 
 mp.mp.dps = 60
 
@@ -51,7 +51,7 @@ def outputs(rows=400, classes=4, seed=0):
     """A noisy model's logits, labels, and the logits that the labels were drawn from."""
     rng = np.random.default_rng(seed)
     reference = 3 * rng.standard_normal((rows, classes))
-    labels = (softmax(reference, -1).cumsum(-1) < rng.random((rows, 1))).sum(-1)
+    labels = (special.softmax(reference, -1).cumsum(-1) < rng.random((rows, 1))).sum(-1)
     model = reference + 1.5 * rng.standard_normal((rows, classes))
     return model.astype(np.float32), labels, reference.astype(np.float32)
 
@@ -61,3 +61,23 @@ def aurc(score, loss):
     _, tie, count = np.unique(score, return_inverse=True, return_counts=True)
     running = np.repeat(np.bincount(tie, np.float64(loss)) / count, count).cumsum()
     return np.mean(running / np.arange(1, len(score) + 1))
+
+
+def grid(rows=4096, spread=17.0):
+    """Cells whose P spans about 70 orders of magnitude, with exact zeros."""
+    rng = np.random.default_rng(0)
+    x = np.linspace(-1, 1, rows)[:, None]
+    log_p = -((spread * x) ** 2) / 2 + special.log_softmax(2 * rng.standard_normal((rows, 10)), -1)
+    log_p[rng.random(log_p.shape) < 0.05] = -np.inf
+    loss = -special.log_softmax(2 * rng.standard_normal((rows, 10)), -1)
+    return log_p - special.logsumexp(log_p), loss
+
+
+def jensen_shannon_log_ratio(log_p, loss, lam):
+    support = log_p > -np.inf
+    gap = np.where(support, loss - loss[support].min(), np.inf) / lam
+
+    def ratio(log_distance):  # the inverse of f'(t) = log 2 - log(1 + 1/t)
+        return -np.log(np.expm1(np.exp(log_distance) + gap))
+
+    return ratio(optimize.brentq(lambda x: special.logsumexp(log_p + ratio(x)), -400, 2))

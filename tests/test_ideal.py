@@ -7,23 +7,14 @@ import optax
 import oracles
 import pytest
 from numpy.testing import assert_allclose
-from scipy import optimize, special
+from oracles import grid
+from scipy import special
 
 from jaxreject import ideal
 
 LAMS = np.array([0.05, 0.5, 2, 100])
 JENSEN_SHANNON = ideal.f_divergence(lambda t: t * jnp.log(t) - (1 + t) * jnp.log((1 + t) / 2))
 pytestmark = pytest.mark.usefixtures("x64")
-
-
-def grid(rows=4096, spread=17.0):
-    """Cells whose P spans about 70 orders of magnitude, with exact zeros."""
-    rng = np.random.default_rng(0)
-    x = np.linspace(-1, 1, rows)[:, None]
-    log_p = -((spread * x) ** 2) / 2 + special.log_softmax(2 * rng.standard_normal((rows, 10)), -1)
-    log_p[rng.random(log_p.shape) < 0.05] = -np.inf
-    loss = -special.log_softmax(2 * rng.standard_normal((rows, 10)), -1)
-    return log_p - special.logsumexp(log_p), loss
 
 
 @pytest.mark.parametrize("solver", ["descend", "bisect"])
@@ -56,16 +47,10 @@ def test_bisect_reaches_the_alpha_ratio(alpha):
 
 def test_bisect_reaches_the_jensen_shannon_ratio():
     log_p, loss = grid(256)
-    support = log_p > -np.inf
     for lam in LAMS:
-        gap = (loss[support] - loss[support].min()) / lam
-
-        def ratio(log_distance, gap=gap):  # the inverse of f'(t) = log 2 - log(1 + 1/t)
-            return -np.log(np.expm1(np.exp(log_distance) + gap))
-
-        root = optimize.brentq(lambda x: special.logsumexp(log_p[support] + ratio(x)), -400, 2)
         found = ideal.bisect(log_p, loss, lam, divergence=JENSEN_SHANNON)
-        assert_allclose(found.log_ratio[support], ratio(root), atol=1e-6, rtol=0)
+        expected = oracles.jensen_shannon_log_ratio(log_p, loss, lam)
+        assert_allclose(found.log_ratio, expected, atol=1e-6, rtol=0)
         assert found.converged
 
 
@@ -114,6 +99,9 @@ def test_closed_forms_are_continuous_in_alpha_and_clip_each_cell():
         (ideal.bisect, JENSEN_SHANNON),
         (ideal.bisect, ideal.alpha_divergence(2)),
         (ideal.bisect, ideal.alpha_divergence(-1)),
+        (ideal.newton, JENSEN_SHANNON),
+        (ideal.newton, ideal.alpha_divergence(2)),
+        (ideal.log_ratio, JENSEN_SHANNON),
         (ideal.log_ratio, ideal.alpha_divergence(2)),
         (ideal.log_ratio, ideal.alpha_divergence(-1)),
     ],
@@ -166,7 +154,7 @@ def test_converged_is_never_claimed_for_a_wrong_answer(dtype):
         divergence = ideal.alpha_divergence(alpha)
         for lam in LAMS:
             exact = ideal.log_ratio(np.float64(log_p), np.float64(loss), lam, divergence=divergence)
-            for solve in (ideal.descend, ideal.bisect):
+            for solve in (ideal.descend, ideal.bisect, ideal.newton):
                 found = solve(log_p, loss, lam, divergence=divergence)
                 if found.converged:
                     assert_allclose(
@@ -188,6 +176,7 @@ def test_other_optimizers_and_infinite_losses():
     loss[8, np.argmax(log_p[8])] = np.nan
     assert not ideal.descend(log_p, loss, 2.0).converged
     assert not ideal.bisect(log_p, loss, 2.0).converged
+    assert not ideal.newton(log_p, loss, 2.0).converged
 
 
 @pytest.mark.parametrize("radius", [1e-12, 0.1, 2.0])
@@ -198,7 +187,7 @@ def test_lam_for_radius(radius):
     assert_allclose(float(oracles.kl(tilted, log_p)), radius, rtol=1e-8)
 
 
-@pytest.mark.parametrize("solve", [ideal.descend, ideal.bisect, ideal.log_ratio])
+@pytest.mark.parametrize("solve", [ideal.descend, ideal.bisect, ideal.newton, ideal.log_ratio])
 def test_bad_problems_are_named(solve):
     for arguments, message in [
         (([0, 0], [0, 1], 0.0), "lam must be positive"),
@@ -212,7 +201,7 @@ def test_bad_problems_are_named(solve):
 def test_bad_divergences_and_radii_are_named():
     with pytest.raises(ValueError, match="convex"):
         ideal.f_divergence(jnp.log)
-    with pytest.raises(ValueError, match="bisect"):
-        ideal.log_ratio([0, 0], [0, 1], 1.0, divergence=JENSEN_SHANNON)
+    with pytest.raises(ValueError, match="divergence must be"):
+        ideal.log_ratio([0, 0], [0, 1], 1.0, divergence=jnp.log)
     with pytest.raises(ValueError, match=r"between 0 and 0\.693"):
         ideal.lam_for_radius([0, 0], [0, 1], 0.7)

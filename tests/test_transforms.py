@@ -91,6 +91,13 @@ CALLS = {
     ideal.objective: lambda f, p, q, t: f(p + q, p, q, t, divergence=ideal.alpha_divergence(t)),
     ideal.descend: lambda f, p, q, t: f(p, q, t)[:2],
     ideal.bisect: lambda f, p, q, t: f(p, q, t, divergence=ideal.alpha_divergence(3 * t))[:2],
+    ideal.newton: lambda f, p, q, t: f(
+        p,
+        q,
+        1 + t,
+        divergence=ideal.alpha_divergence(1 + t / 4),
+        constraints=(jnp.eye(3, 1, dtype=p.dtype)[None], jnp.asarray(t / 2)[None]),
+    )[:2],
     ideal.lam_for_radius: lambda f, p, q, t: f(p, q, t),
     ideal.tau_from_cost: lambda f, p, q, t: f(p, 1 + t, q[0]),
     ideal.cost_from_tau: lambda f, p, q, t: f(abs(p), t, q[0]),
@@ -114,7 +121,17 @@ def weighted(f):
     return named, call
 
 
-CALLS |= dict(map(weighted, WEIGHTED))
+def power(t, alpha):
+    alpha = jnp.asarray(alpha, t.dtype)
+    return t**alpha - 1 - alpha * (t - 1)
+
+
+def solved_log_ratio(p, q, t):
+    return ideal.joint_log_ratio(p, q, 1 + t, divergence=ideal.f_divergence(power, 1 + t))
+
+
+solved_log_ratio.__module__ = ideal.__name__
+CALLS |= dict(map(weighted, WEIGHTED)) | {solved_log_ratio: lambda f, p, q, t: f(p, q, t)}
 # These build or train objects, run on the host or have a surrogate gradient.
 NOT_ARRAY_FUNCTIONS = {
     cascades.certify,

@@ -18,7 +18,7 @@ def bracket(reached: Callable[[Array], Array], low: Array, high: Array) -> tuple
 
     def step(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
         below, above = ends
-        middle = (below & above) + ((below ^ above) >> 1)
+        middle = _middle(below, above)
         there = reached(from_ordinal(middle))
         return jnp.where(there, below, middle), jnp.where(there, middle, above)
 
@@ -26,6 +26,15 @@ def bracket(reached: Callable[[Array], Array], low: Array, high: Array) -> tuple
     ends = sharding.varying_like(ends, lambda: step(jnp.int32(0), ends))
     below, above = lax.fori_loop(0, 8 * low.dtype.itemsize, step, ends)
     return from_ordinal(below), from_ordinal(above)
+
+
+def halfway(low: Array, high: Array) -> Array:
+    """The float with as many floats between it and `low` as between it and `high`."""
+    return from_ordinal(_middle(to_ordinal(low), to_ordinal(high)))
+
+
+def _middle(below: Array, above: Array) -> Array:
+    return (below & above) + ((below ^ above) >> 1)  # their sum could overflow
 
 
 def implicit(fn: Callable[[Array], Array], root: Array) -> Array:

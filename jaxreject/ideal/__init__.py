@@ -1,13 +1,6 @@
 """The ideal distribution Q, which trades expected loss against staying near the data P."""
 
 from jaxreject.ideal._bisect import bisect
-from jaxreject.ideal._closed_forms import (
-    joint_log_ratio,
-    joint_normalizer,
-    log_ratio,
-    marginal_log_ratio,
-    marginal_normalizer,
-)
 from jaxreject.ideal._conversions import (
     cost_from_tau,
     kappa_from_tau,
@@ -17,9 +10,17 @@ from jaxreject.ideal._conversions import (
 )
 from jaxreject.ideal._descend import descend, half_secant
 from jaxreject.ideal._divergence import KL, Divergence, alpha_divergence, f_divergence
+from jaxreject.ideal._newton import newton
 from jaxreject.ideal._objective import objective
 from jaxreject.ideal._problem import Solution
 from jaxreject.ideal._radius import lam_for_radius
+from jaxreject.ideal._ratios import (
+    joint_log_ratio,
+    joint_normalizer,
+    log_ratio,
+    marginal_log_ratio,
+    marginal_normalizer,
+)
 
 __all__ = [
     "KL",
@@ -39,6 +40,7 @@ __all__ = [
     "marginal_log_ratio",
     "marginal_normalizer",
     "matched_tau",
+    "newton",
     "objective",
     "tau_from_cost",
     "tau_from_kappa",

@@ -1,7 +1,5 @@
 """Nested bisection on the objective's optimality conditions, for any f-divergence."""
 
-import math
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -47,9 +45,8 @@ def _bisect(
     fixed = lax.stop_gradient(problem)
     dtype = fixed.loss.dtype
     low, high = _range(fixed)
-    # A cell can be at zero only if the gradient has levelled off there, which KL's never does.
     floor = fixed.gradient(low)
-    levels_off = jnp.isfinite(floor) & jnp.isclose(floor, fixed.gradient(low / 2), 1e-6, 0)
+    levels_off = _problem.levels_off(fixed.divergence, dtype)
 
     def cells_at(level: Array) -> Array:
         def reached(u: Array) -> Array:
@@ -71,12 +68,11 @@ def _bisect(
 
 def _range(problem: Problem) -> tuple[Array, Array]:
     """Bounds on u. The best cell has the largest ratio, and cannot hold more than all of Q."""
-    info, ones = jnp.finfo(problem.loss.dtype), jnp.ones_like(problem.loss)
-    high = 1 - problem.log_p[problem.best]
-    if problem.divergence.generator is None:
-        return -math.sqrt(info.max) * ones, high * ones
-    reach = -math.log(info.tiny) - 2  # a generator needs the ratio itself to be a float
-    return -reach * ones, jnp.minimum(high, reach) * ones
+    reach, ones = (
+        _problem.reach(problem.divergence, problem.loss.dtype),
+        jnp.ones_like(problem.loss),
+    )
+    return -reach * ones, jnp.minimum(1 - problem.log_p[problem.best], reach) * ones
 
 
 def _mix(problem: Problem, lighter: Array, heavier: Array) -> Array:

@@ -59,7 +59,7 @@ def descend(
     """Minimise Eq. 7 by mirror descent, from the log-ratio `init` (by default Q = P).
 
     The optimizer is given the gradient in Q, which does not vanish in the tails as the gradient in
-    softmax parameters does. It is reliable for KL; for other divergences prefer `bisect`. `tol`
+    softmax parameters does. It is reliable for KL; for other divergences prefer `newton`. `tol`
     bounds the residual, and defaults to 1e-10 in float64 and 1e-4 in float32.
 
     >>> found = descend([0.0, 0.0], [0.0, 1.0], 1.0)

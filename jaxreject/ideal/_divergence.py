@@ -43,13 +43,12 @@ def alpha_divergence(alpha: ArrayLike) -> Divergence:
 def f_divergence(generator: Callable[..., Array], params: Any = None) -> Divergence:
     """The divergence of a strictly convex, elementwise JAX function f with f(1) = 0.
 
-    It has no closed form: use `bisect` or `descend`. f is evaluated at positive ratios only. It
-    is compiled in, so define it once. Given `params`, a pytree that may be traced and
-    differentiated, it is called as generator(t, params).
+    f is evaluated at positive ratios only. It is compiled in, so define it once. Given `params`,
+    a pytree that may be traced and differentiated, it is called as generator(t, params).
 
     >>> from jaxreject import ideal
     >>> chi_square = f_divergence(lambda t: (t - 1) ** 2 / 2)
-    >>> found = ideal.bisect([0.0, 0.0], [0.0, 1.0], 1.0, divergence=chi_square)
+    >>> found = ideal.newton([0.0, 0.0], [0.0, 1.0], 1.0, divergence=chi_square)
     >>> ratio = jnp.exp(found.log_ratio)
     >>> print(f"{ratio[0]:.1f} {ratio[1]:.1f}")
     1.5 0.5
@@ -80,6 +79,10 @@ def _with_closure_as_params(divergence: Divergence, dtype: Any) -> Divergence:
     """Implicit derivatives reach only `params`, so every traced value that f uses must be one."""
     converted, used = jax.closure_convert(generator_of(divergence), jnp.ones((), dtype))
     return Divergence(None, lambda t, used: converted(t.astype(dtype), *used).astype(t.dtype), used)
+
+
+def is_kl(divergence: Divergence) -> bool:
+    return divergence.alpha is None and divergence.generator is None
 
 
 def check(divergence: Divergence) -> Divergence:

@@ -1,5 +1,6 @@
-"""What both solvers share: the problem in u = log(Q / P), its residual, and its derivatives."""
+"""What the solvers share: the problem in u = log(Q / P), its residual, and its derivatives."""
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -52,15 +53,36 @@ class Problem(NamedTuple):
     def log_mass(self, u: Array) -> Array:
         return logsumexp(self.log_p + u)
 
+    def with_loss(self, loss: Array) -> "Problem":
+        best = jnp.where(self.live, loss, jnp.inf).argmin()
+        shifted = jnp.where(self.live & (jnp.arange(loss.size) != best), loss - loss[best], 0)
+        return self._replace(loss=shifted, best=best)
+
 
 def pose(log_p: Array, loss: Array, lam: Array, divergence: Divergence) -> Problem:
     log_p, loss = (x.ravel() for x in promote(log_p, loss))
     live = (log_p != -jnp.inf) & (loss != jnp.inf)
-    best = jnp.where(live, loss, jnp.inf).argmin()
-    shifted = jnp.where(live & (jnp.arange(loss.size) != best), loss - loss[best], 0)
     log_p = jnp.where(live, log_p - logsumexp(log_p), -jnp.inf)
-    log_p = jnp.where(jnp.isfinite(loss[best]), log_p, jnp.nan)
-    return Problem(log_p, shifted, lam.astype(loss.dtype), divergence, live, best)
+    problem = Problem(log_p, loss, lam.astype(loss.dtype), divergence, live, jnp.int32(0))
+    problem = problem.with_loss(loss)
+    return problem._replace(log_p=jnp.where(jnp.isfinite(loss[problem.best]), log_p, jnp.nan))
+
+
+def reach(divergence: Divergence, dtype: np.dtype) -> Array:
+    """The largest |u| that is tried. A generator needs the ratio itself to be a float."""
+    info = jnp.finfo(dtype)
+    most = math.sqrt(info.max) if divergence.generator is None else -math.log(info.tiny) - 2
+    return jnp.asarray(most, dtype)
+
+
+def levels_off(divergence: Divergence, dtype: np.dtype) -> Array:
+    """Whether the gradient has a limit at a ratio of zero, which KL's has not.
+
+    Only then can a cell of finite loss be at zero.
+    """
+    low = -reach(divergence, dtype)
+    least, halfway, at_one = (penalty_gradient(divergence, x * low) for x in (1, 0.5, 0))
+    return jnp.isfinite(least) & (halfway - least <= 1e-6 * (at_one - least))
 
 
 def residual(problem: Problem, u: Array, q: Array, gradient: Array) -> Array:
@@ -92,14 +114,14 @@ def solution(
     problem: Problem, log_p: Array, loss: Array, u: Array, error: Array, steps: Array, tol: Array
 ) -> Solution:
     u, error = lax.stop_gradient((u, error))
-    error = jnp.maximum(error, _excess_mass(lax.stop_gradient(problem), u))
-    u = _optimum(problem, u)
+    error = jnp.maximum(error, excess_mass(lax.stop_gradient(problem), u))
+    u = optimum(problem, u)
     u = jnp.where(problem.live, u, -jnp.inf)
     value = _objective.evaluate(problem.log_p + u, log_p, loss, problem.lam, problem.divergence)
     return Solution(u.reshape(log_p.shape), value, error, steps, error <= tol)
 
 
-def _excess_mass(problem: Problem, u: Array) -> Array:
+def excess_mass(problem: Problem, u: Array) -> Array:
     """How far Q is from a distribution, beyond the rounding of its cells."""
     log_q = problem.log_p + u
     size = jnp.where(jnp.isfinite(log_q), jnp.exp(log_q) * (1 + jnp.abs(u)), 0).sum()
@@ -107,7 +129,7 @@ def _excess_mass(problem: Problem, u: Array) -> Array:
 
 
 @jax.custom_jvp
-def _optimum(problem: Problem, u: Array) -> Array:
+def optimum(problem: Problem, u: Array) -> Array:
     """u, differentiated as the solution of gradient(u) = constant with mass 1.
 
     That system is diagonal but for one constraint, so no iterate is kept and no matrix is formed.
@@ -115,12 +137,12 @@ def _optimum(problem: Problem, u: Array) -> Array:
     return u
 
 
-@_optimum.defjvp
+@optimum.defjvp
 def _optimum_jvp(
     primals: tuple[Problem, Array], tangents: tuple[Problem, Array]
 ) -> tuple[Array, Array]:
     problem, moved = primals[0], tangents[0]
-    u = _optimum(*primals)
+    u = optimum(*primals)
     held, at = jnp.isfinite(u) & problem.live, finite_or_zero(u)
     _, push = jax.jvp(lambda x: x.gradient(at), (problem,), (moved,))
     give = jnp.where(held, 1 / problem.stiffness(at), 0)

@@ -1,0 +1,96 @@
+"""Newton's method on the objective, for any f-divergence and with linear constraints."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxreject._core import checks
+from jaxreject._core.numerics import promote
+from jaxreject.ideal import _constraints, _divergence, _newton_steps, _objective, _problem
+from jaxreject.ideal._constraints import Constraints
+from jaxreject.ideal._divergence import KL, Divergence
+from jaxreject.ideal._problem import Problem, Solution
+
+_STEPS, _CONSTRAINED_STEPS = 200, 3000
+
+
+def newton(
+    log_p: ArrayLike,
+    loss: ArrayLike,
+    lam: ArrayLike,
+    *,
+    divergence: Divergence = KL,
+    constraints: tuple[ArrayLike, ArrayLike] | None = None,
+    max_steps: ArrayLike | None = None,
+    tol: ArrayLike | None = None,
+) -> Solution:
+    """Minimise Eq. 3 or 7 under any divergence, from autodiff's gradient and curvature alone.
+
+    `log_p` and `loss` are cells of any one shape. A cell that the divergence clips gets -inf.
+    `constraints` is (features[..., m], targets[m]), for E_Q[features] = targets; the features have
+    the cells' axes, of which any may have size 1, and may repeat each other. If no Q meets them,
+    `converged` is false. `tol` bounds the residual, and defaults to 1e-8 in float64 and 1e-3 in
+    float32. `max_steps` defaults to 200, or 3000 with constraints. Gradients are implicit, and
+    reach every array argument and the divergence's own.
+
+    >>> held_at_two_fifths = [[0.0], [0.0], [1.0]], [0.4]
+    >>> found = newton([0.0, 0.0, 0.0], [0.0, 1.0, 2.0], 1.0, constraints=held_at_two_fifths)
+    >>> print(*(f"{x / 3:.2f}" for x in jnp.exp(found.log_ratio)), found.converged)
+    0.44 0.16 0.40 True
+    """
+    log_p, loss = _objective.cells(log_p, loss)
+    if max_steps is None:
+        max_steps = _STEPS if constraints is None else _CONSTRAINED_STEPS
+    return _newton(
+        log_p,
+        loss,
+        _objective.check_lam(lam),
+        _divergence.check(divergence),
+        None if constraints is None else _constraints.checked(constraints, loss.shape),
+        checks.scalar("max_steps", checks.non_negative("max_steps", max_steps)),
+        None if tol is None else checks.scalar("tol", checks.non_negative("tol", tol)),
+    )
+
+
+@jax.jit
+def _newton(
+    log_p: Array,
+    loss: Array,
+    lam: Array,
+    divergence: Divergence,
+    constraints: tuple[Array, Array] | None,
+    max_steps: Array,
+    tol: Array | None,
+) -> Solution:
+    log_p, loss = promote(log_p, loss)
+    problem = _problem.pose(log_p, loss, lam, divergence)
+    fixed = lax.stop_gradient(problem)
+    floor = _newton_steps.find_floor(fixed)
+    limit = jnp.asarray(_problem.default_tol(loss.dtype, 1e-8, 1e-3) if tol is None else tol)
+    if constraints is None:
+        found = _newton_steps.solve(fixed, floor, jnp.zeros_like(fixed.loss), max_steps, limit)
+        return _problem.solution(problem, log_p, loss, *found, limit)
+
+    def solve(tilted: Problem, start: Array, steps_left: Array) -> _newton_steps.Iterate:
+        steps = jnp.minimum(steps_left, _STEPS // 2)
+        return _newton_steps.solve(tilted, floor, start, steps, limit)
+
+    features, targets = (x.astype(loss.dtype) for x in constraints)
+    wanted = Constraints(features.reshape(loss.size, targets.size), targets)
+    problem, found = _constrained(problem, wanted, solve, max_steps, limit)
+    return _problem.solution(problem, log_p, loss, *found, limit)
+
+
+def _constrained(
+    problem: Problem, wanted: Constraints, solve: _constraints.Solve, max_steps: Array, tol: Array
+) -> tuple[Problem, _newton_steps.Iterate]:
+    """The problem whose plain optimum meets the constraints, and that optimum."""
+    fixed, held = lax.stop_gradient((problem, wanted))
+    multipliers, found = _constraints.search(held, fixed, solve, max_steps, tol)
+
+    def surplus(multipliers: Array) -> Array:
+        tilted = wanted.tilted(problem, multipliers)
+        return wanted.surplus(jnp.exp(tilted.log_p + _problem.optimum(tilted, found.u)))
+
+    return wanted.tilted(problem, _constraints.implicit(surplus, multipliers)), found
