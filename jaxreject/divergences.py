@@ -1,4 +1,4 @@
-"""Divergences between categorical distributions given as logits.
+"""Divergences between categorical distributions given as logits, and between normal ones.
 
 `axis` holds the classes, and the other axes broadcast. Classes where `where` is false are left
 out of both distributions, which are normalised over the rest. A row that is no distribution
@@ -12,10 +12,19 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxreject._core import checks, kernel, roots
+from jaxreject._core import checks, kernel, normal, roots
 from jaxreject._core.numerics import slope, working_dtype
 
-__all__ = ["Chernoff", "bhattacharyya", "bhattacharyya_coefficient", "chernoff", "kl", "renyi"]
+__all__ = [
+    "Chernoff",
+    "bhattacharyya",
+    "bhattacharyya_coefficient",
+    "chernoff",
+    "kl",
+    "normal_bhattacharyya",
+    "normal_kl",
+    "renyi",
+]
 
 
 class Chernoff(NamedTuple):
@@ -100,6 +109,55 @@ def chernoff(
     0.4252
     """
     return _chernoff(*_pair(p, q, axis, where))
+
+
+def normal_kl(
+    mean_p: ArrayLike, scale_p: ArrayLike, mean_q: ArrayLike, scale_q: ArrayLike
+) -> Array:
+    """KL(p || q) between normal distributions, elementwise; a scale is a standard deviation.
+
+    For independent dimensions, sum it over them.
+
+    >>> print(f"{normal_kl(0.0, 1.0, 1e-5, 1.0):.1e}")
+    5.0e-11
+    """
+    return normal.kl(*_normals(mean_p, scale_p, mean_q, scale_q))
+
+
+def normal_bhattacharyya(
+    mean_p: ArrayLike,
+    scale_p: ArrayLike,
+    mean_q: ArrayLike,
+    scale_q: ArrayLike,
+    skew: ArrayLike = 0.5,
+) -> Array:
+    """-log of the integral of p^skew q^(1 - skew) between normal distributions, elementwise.
+
+    The skew lies in [0, 1]. With the reference as p and a skew of 1 - 1/lam, it is the score of
+    Theorem 4.1 for regression. For independent dimensions, sum it over them.
+
+    >>> print(normal_bhattacharyya(0.0, 1.0, 2.0, 1.0))
+    0.5
+    """
+    arrays = _normals(mean_p, scale_p, mean_q, scale_q)
+    rows = jnp.broadcast_shapes(*(x.shape for x in arrays))
+    return normal.bhattacharyya(*arrays, checks.per_row("skew", checks.share("skew", skew), rows))
+
+
+def _normals(
+    mean_p: ArrayLike, scale_p: ArrayLike, mean_q: ArrayLike, scale_q: ArrayLike
+) -> tuple[Array, ...]:
+    def scale(name: str, x: ArrayLike) -> Array:
+        return checks.values(name, x, lambda v: ~(v <= 0), "positive: a standard deviation")
+
+    arrays = {
+        "mean_p": checks.array("mean_p", mean_p),
+        "scale_p": scale("scale_p", scale_p),
+        "mean_q": checks.array("mean_q", mean_q),
+        "scale_q": scale("scale_q", scale_q),
+    }
+    checks.broadcast_shape(**{name: x.shape for name, x in arrays.items()})
+    return tuple(arrays.values())
 
 
 def _pair(p: ArrayLike, q: ArrayLike, axis: int, where: ArrayLike | None) -> tuple[Array, Array]:

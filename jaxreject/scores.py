@@ -27,6 +27,7 @@ __all__ = [
     "margin",
     "marginal",
     "max_logit_pnorm",
+    "mutual_information",
 ]
 
 
@@ -172,6 +173,21 @@ def max_logit_pnorm(logits: ArrayLike, p: ArrayLike = 2.0) -> Array:
     )
 
 
+def mutual_information(logits: ArrayLike) -> Array:
+    """The disagreement of an ensemble, from logits of shape [..., members, classes].
+
+    It is the entropy of the mean prediction less the members' mean entropy, summed as each
+    member's KL from that mean, so that close members keep their digits.
+
+    >>> print(f"{mutual_information([[0.0, -jnp.inf], [-jnp.inf, 0.0]]):.4f}")
+    0.6931
+    """
+    (logits,) = checks.tables(logits=logits)
+    if logits.ndim < 2 or logits.shape[-2] == 0:
+        raise ValueError(f"logits must have shape [..., members, classes], not {logits.shape}")
+    return _mutual_information(logits)
+
+
 def _lam(lam: ArrayLike, *tables: Array) -> Array:
     return checks.per_row("lam", checks.positive("lam", lam), checks.leading_shape(*tables))
 
@@ -264,3 +280,9 @@ def _max_logit_pnorm(logits: Array, p: Array) -> Array:
     norm = jnp.where(top > 0, powers.sum(-1, keepdims=True), 1) ** (1 / p)
     score = jnp.where(count == 1, -1, -top / (scale * norm))
     return parts.or_nan(jnp.where(jnp.isnan(p), jnp.nan, score))[..., 0]
+
+
+@jax.jit
+def _mutual_information(logits: Array) -> Array:
+    mixture = logsumexp(softmax_parts(logits).log_probs, -2, keepdims=True)
+    return divergences.kl(logits, mixture).mean(-1)

@@ -169,3 +169,24 @@ def test_labels_never_broadcast_or_wrap():
         with pytest.raises(ValueError, match=f"labels .* got {label}"):
             losses.at_labels(loss, [0, label, 1])
         assert np.isnan(jax.jit(losses.at_labels)(loss, np.array([0, label, 1]))[1])
+
+
+@pytest.mark.parametrize("spread", [1e-3, 1.0, 50.0])
+def test_mutual_information_is_the_gap_between_entropies(spread):
+    rng = np.random.default_rng(0)
+    logits = np.float32(rng.standard_normal((8, 1, 5)) + spread * rng.standard_normal((8, 3, 5)))
+    logits[0, :, 2] = logits[1, 0, 1] = -np.inf
+
+    def entropy(p):
+        return -mp.fsum(x * mp.log(x) for x in p if x)
+
+    def information(members):
+        p = np.array([oracles.probs(x) for x in members])
+        return float(entropy(p.mean(0)) - np.mean([entropy(x) for x in p]))
+
+    assert_allclose(scores.mutual_information(logits), [information(x) for x in logits], rtol=1e-4)
+    assert np.isfinite(jax.grad(lambda x: scores.mutual_information(x).sum())(logits)).all()
+    logits[2, 1, 0] = np.nan
+    assert np.flatnonzero(np.isnan(scores.mutual_information(logits))).tolist() == [2]
+    with pytest.raises(ValueError, match="members"):
+        scores.mutual_information([0.0, 1.0])

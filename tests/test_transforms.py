@@ -24,6 +24,7 @@ from jaxreject import (
     ratio,
     rejectors,
     scores,
+    surrogates,
     thresholds,
 )
 
@@ -35,6 +36,13 @@ CALLS = {
     divergences.bhattacharyya_coefficient: lambda f, p, q, t: f(p, q, t),
     divergences.renyi: lambda f, p, q, t: f(p, q, 3 * t),
     divergences.chernoff: lambda f, p, q, t: f(p, q),
+    divergences.normal_kl: lambda f, p, q, t: f(p, 1 + q**2, q, t + p**2),
+    divergences.normal_bhattacharyya: lambda f, p, q, t: f(p, 1 + q**2, q, 1 + p**2, t),
+    surrogates.softmax: lambda f, p, q, t: f(p, jnp.arange(p.shape[0]) % 2, abs(q[:, 0]) / 8),
+    surrogates.one_vs_all: lambda f, p, q, t: f(p, jnp.arange(p.shape[0]) % 2, t),
+    surrogates.gambler: lambda f, p, q, t: f(p, jnp.arange(p.shape[0]) % 2, 1 + t),
+    surrogates.two_stage: lambda f, p, q, t: f(p, abs(q) / 8, abs(p) / 8),
+    surrogates.selective_net: lambda f, p, q, t: f(p, q, t),
     losses.zero_one: lambda f, p, q, t: f(p),
     losses.log_loss: lambda f, p, q, t: f(p),
     losses.brier: lambda f, p, q, t: f(p),
@@ -54,6 +62,7 @@ CALLS = {
     scores.entropy: lambda f, p, q, t: f(p),
     scores.margin: lambda f, p, q, t: f(p),
     scores.max_logit_pnorm: lambda f, p, q, t: f(p, 2 + t),
+    scores.mutual_information: lambda f, p, q, t: f(jnp.stack([p, q], 1)),
     rejectors.reject: lambda f, p, q, t: f(p, t),
     rejectors.chow: lambda f, p, q, t: f(p, q, t),
     rejectors.density_ratio: lambda f, p, q, t: f(p, t),
@@ -177,6 +186,7 @@ def test_no_public_function_is_left_out():
         metrics,
         rejectors,
         scores,
+        surrogates,
         thresholds,
     )
     public = {getattr(m, name) for m in modules for name in m.__all__}

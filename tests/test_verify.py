@@ -5,6 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import oracles
 import pytest
+from numpy.testing import assert_allclose
+from scipy import special
 
 from jaxreject import divergences, ideal, losses, ratio, rejectors, scores, verify
 
@@ -47,6 +49,9 @@ FAULTS = [
     ("Corollary 1", ideal, "kappa_from_tau", scaled),
     ("Lemma 2", scores, "bhattacharyya", scaled),
     ("Eq. 23", divergences, "renyi", scaled),
+    ("Normal: joint", divergences, "normal_bhattacharyya", one_tail_cell(1)),
+    ("Normal: joint", divergences, "normal_bhattacharyya", last_argument),
+    ("Normal: marginal", divergences, "normal_kl", one_tail_cell(1)),
     ("Poster: link", ratio, "from_probability", scaled),
     ("Poster: proper", ratio, "KLIEP", lambda x: replace(x, negative=scaled(x.negative))),
     ("Poster: Bregman", ratio, "bregman", last_argument),
@@ -62,6 +67,26 @@ def test_each_check_sees_a_one_percent_error(monkeypatch, name, module, function
     assert not verify.run(DOMAIN, lams=[2.0], names=[name]).passed
 
 
+@pytest.mark.parametrize(
+    "divergence",
+    [
+        *map(ideal.alpha_divergence, (-1.0, 0.5, 2.0, 3.0)),
+        ideal.f_divergence(lambda t: t * jnp.log(t) - (1 + t) * jnp.log((1 + t) / 2)),
+    ],
+)
+def test_other_divergences_pass_and_can_fail(monkeypatch, divergence):
+    def passed():
+        return {x.name: x.passed for x in verify.run(DOMAIN, divergence=divergence).checks}
+
+    theorems = ["Theorem 2.2", "Theorem 2.3", "Theorem 3.1"]
+    assert passed() == dict.fromkeys(theorems, True)
+    for name in ("marginal_log_ratio", "joint_log_ratio"):
+        monkeypatch.setattr(ideal, name, scaled(getattr(ideal, name)))
+    assert passed() == dict.fromkeys(theorems, False)
+    with pytest.raises(ValueError, match="other than KL"):
+        verify.run(DOMAIN, names=["Theorem 4.1"], divergence=divergence)
+
+
 def test_the_domains_are_hard():
     for domain in (DOMAIN, verify.gaussian_mixture(2)):
         assert domain.log_weights[1] < np.log(1e-30) + domain.log_weights.max()
@@ -70,7 +95,14 @@ def test_the_domains_are_hard():
 
 def test_a_users_own_grid():
     logits, _, reference = oracles.outputs(575, 3)
-    assert verify.run(verify.Domain(reference[:, 0], reference, logits), lams=[3.0]).passed
+    square = verify.Domain(
+        *(x.reshape(23, 25, *x.shape[1:]) for x in (reference[:, 0], reference, logits))
+    )
+    assert verify.run(square, lams=[3.0]).passed
+    joint = special.softmax(np.float64(reference), -1) * special.softmax(
+        np.float64(reference[:, :1])
+    )
+    assert_allclose(np.exp(square.log_joint), joint.reshape(23, 25, 3))
     with pytest.raises(ValueError, match="log_weights"):
         verify.run(verify.Domain(np.zeros(2), reference, logits))
 

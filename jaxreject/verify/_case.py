@@ -6,16 +6,18 @@ import numpy as np
 
 from jaxreject import ideal
 from jaxreject._core import checks
+from jaxreject.ideal._divergence import KL, Divergence, is_kl
 from jaxreject.verify._domains import Domain
 
 
 class Case(NamedTuple):
-    """Normalised float64 logs, over the inputs' support, and one lam."""
+    """Normalised float64 logs, over the inputs' support, and one objective."""
 
     log_weights: np.ndarray
     reference: np.ndarray
     logits: np.ndarray
     lam: float
+    divergence: Divergence = KL
 
     @property
     def relative_loss(self) -> np.ndarray:
@@ -28,28 +30,39 @@ class Case(NamedTuple):
         return (np.exp(self.reference) * np.where(self.reference > -np.inf, table, 0)).sum(-1)
 
     def solved_marginal(self, loss: np.ndarray) -> np.ndarray:
-        return _solve(self.log_weights, self.mean(loss), self.lam)
+        return self._solve(self.log_weights, self.mean(loss))
 
     def solved_joint(self, loss: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """log(Q / P) in each cell, and log rho_j, from the solver."""
-        cells = _solve(self.log_weights[:, None] + self.reference, loss, self.lam)
+        cells = self._solve(self.log_weights[:, None] + self.reference, loss)
         return cells, np.logaddexp.reduce(self.reference + cells, -1)
 
     def ideal(self, name: str, loss: np.ndarray) -> np.ndarray:
-        """One of the library's closed forms on this case."""
-        closed_form = getattr(ideal, name)
-        return np.asarray(closed_form(self.reference, loss, self.lam, log_weights=self.log_weights))
+        """One of the library's ratios or normalisers on this case."""
+        options = {"log_weights": self.log_weights, "divergence": self.divergence}
+        return np.asarray(getattr(ideal, name)(self.reference, loss, self.lam, **options))
+
+    def _solve(self, log_p: np.ndarray, loss: np.ndarray) -> np.ndarray:
+        """By a solver that the ratios do not use: under a generator, they rest on `newton`."""
+        if is_kl(self.divergence):
+            start = np.random.default_rng(0).standard_normal(log_p.shape)
+            found = ideal.descend(log_p, loss, self.lam, init=start)
+        else:
+            solve = ideal.newton if self.divergence.generator is None else ideal.bisect
+            found = solve(log_p, loss, self.lam, divergence=self.divergence)
+        return np.where(found.converged, found.log_ratio, np.nan)
 
 
-def from_domain(domain: Domain, lam: float) -> Case:
+def from_domain(domain: Domain, lam: float, divergence: Divergence = KL) -> Case:
     log_weights, reference, logits = (np.asarray(x, np.float64) for x in domain[:3])
     checks.positive("lams", lam)
-    if reference.ndim != 2 or (logits.shape, log_weights.shape) != (
+    if reference.ndim < 2 or (logits.shape, log_weights.shape) != (
         reference.shape,
-        reference.shape[:1],
+        reference.shape[:-1],
     ):
         raise ValueError(
-            "a domain needs log_weights [inputs], reference and logits [inputs, classes]"
+            "a domain needs log_weights in the grid's shape, and reference and logits in that "
+            f"shape and then classes, not {log_weights.shape}, {reference.shape} and {logits.shape}"
         )
     support = log_weights != -np.inf
     log_weights, reference, logits = log_weights[support], reference[support], logits[support]
@@ -62,7 +75,7 @@ def from_domain(domain: Domain, lam: float) -> Case:
     log_weights, reference, logits = (
         x - np.logaddexp.reduce(x, -1, keepdims=True) for x in (log_weights, reference, logits)
     )
-    return Case(log_weights, reference, logits, float(lam))
+    return Case(log_weights, reference, logits, float(lam), divergence)
 
 
 def gap(found: Any, expected: Any) -> float:
@@ -70,9 +83,3 @@ def gap(found: Any, expected: Any) -> float:
     found, expected = np.broadcast_arrays(np.asarray(found, float), np.asarray(expected, float))
     differ = found != expected
     return float(np.abs(found[differ] - expected[differ]).max(initial=0))
-
-
-def _solve(log_p: np.ndarray, loss: np.ndarray, lam: float) -> np.ndarray:
-    start = np.random.default_rng(0).standard_normal(log_p.shape)
-    found = ideal.descend(log_p, loss, lam, init=start)
-    return np.where(found.converged, found.log_ratio, np.nan)

@@ -9,9 +9,10 @@ from jax.typing import ArrayLike
 class Domain(NamedTuple):
     """Inputs with a known posterior. Build one from your own grid to check the statements on it.
 
-    `log_weights` is log P(x), shape [inputs]; `reference` and `logits` are the true posterior and
-    the model, shape [inputs, classes]. None needs to be normalised, and -inf is an exact zero.
-    `points`, shape [inputs, dimensions], is only for drawing.
+    `log_weights` is log P(x), in the grid's shape, which may have any number of axes. `reference`
+    and `logits` are the true posterior and the model, in that shape and then classes. None needs
+    to be normalised, and -inf is an exact zero. `points`, the inputs' coordinates, is only for
+    drawing.
     """
 
     log_weights: ArrayLike
@@ -21,7 +22,7 @@ class Domain(NamedTuple):
 
     @property
     def log_joint(self) -> np.ndarray:
-        """log P(x, y), normalised, in float64 and of shape [inputs, classes]."""
+        """log P(x, y), normalised, in float64 and in the shape of `reference`."""
         weights, reference = (np.asarray(x, np.float64) for x in self[:2])
         held = (weights > -np.inf)[..., None]
         reference = np.where(held, reference, 0)  # an input without mass needs no posterior

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxreject import divergences, ideal, losses, metrics, rejectors, scores
+from jaxreject.ideal._divergence import is_kl
 from jaxreject.verify._case import Case, gap
 
 _NUDGE = 1e-6  # thresholds are tried this near to each side of every input's own value
@@ -40,6 +41,8 @@ def theorem_2_2(case: Case) -> float:
 
 
 def theorem_2_3(case: Case) -> float:
+    if not is_kl(case.divergence):
+        return _chow_under_any_divergence(case)
     loss = -case.logits
     log_ratio, b = case.ideal("marginal_log_ratio", loss), case.ideal("marginal_normalizer", loss)
 
@@ -51,15 +54,34 @@ def theorem_2_3(case: Case) -> float:
     return _count(differ, case.solved_marginal(loss))
 
 
+def _chow_under_any_divergence(case: Case) -> float:
+    """tau is the ratio at a risk equal to the cost. Past a clip, no tau tells risks apart."""
+    loss = -case.logits
+    solved, b = case.solved_marginal(loss), case.ideal("marginal_normalizer", loss)
+    if np.isnan(solved + b).any():
+        return np.nan
+
+    def differ(cost: Array) -> Array:
+        log_tau = ideal.marginal_log_ratio(
+            np.zeros(1), cost[None], case.lam, divergence=case.divergence, normalizer=b
+        )
+        wrong = (solved <= log_tau) != rejectors.chow(case.reference, loss, cost)
+        return wrong & (log_tau > -np.inf)
+
+    return _count(differ, case.mean(loss))
+
+
 def theorem_3_1(case: Case) -> float:
     loss, log_p = -case.logits, case.log_weights[:, None] + case.reference
     cells, rows = case.solved_joint(loss)
-    optimum = ideal.objective(log_p + cells, log_p, loss, case.lam)
-    return _worst(
-        gap(ideal.log_ratio(log_p, loss, case.lam), cells),
+    errors = [
+        gap(ideal.log_ratio(log_p, loss, case.lam, divergence=case.divergence), cells),
         gap(case.ideal("joint_log_ratio", loss), rows),
-        gap(case.ideal("joint_normalizer", loss), optimum),
-    )
+    ]
+    if is_kl(case.divergence):
+        optimum = ideal.objective(log_p + cells, log_p, loss, case.lam)
+        errors.append(gap(case.ideal("joint_normalizer", loss), optimum))
+    return _worst(*errors)
 
 
 def lemma_1(case: Case) -> float:

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxreject.verify import _case, _misprints, _poster, _rejection
+from jaxreject.ideal import _divergence
+from jaxreject.ideal._divergence import KL, Divergence
+from jaxreject.verify import _case, _misprints, _poster, _regression, _rejection
 from jaxreject.verify._domains import Domain, gaussian_mixture
 
 _TOLERANCE = 1e-9
@@ -25,7 +27,10 @@ _ON_DOMAINS: dict[str, tuple[str, Callable[[_case.Case], float]]] = {
     "Lemma 2": ("Bhattacharyya is at most KL / lam", _rejection.lemma_2),
     "Eq. 23": ("It is a scaled Renyi divergence", _rejection.eq_23),
 }
-_POSTER: dict[str, tuple[str, Callable[[], float]]] = {
+_FOR_ANY_DIVERGENCE = ("Theorem 2.2", "Theorem 2.3", "Theorem 3.1")
+_ON_OWN_GRIDS: dict[str, tuple[str, Callable[[], float]]] = {
+    "Normal: joint": ("Theorem 4.1 for a continuous label", _regression.theorem_4_1),
+    "Normal: marginal": ("Corollary 1 for a continuous label", _regression.corollary_1),
     "Poster: link": ("Bayes' rule links ratio and posterior", _poster.link),
     "Poster: proper": ("KLIEP and LSIF are proper composite", _poster.proper),
     "Poster: Bregman": ("The Bregman identity", _poster.bregman_identity),
@@ -42,7 +47,7 @@ _MISPRINTS: dict[str, tuple[str, Callable[[], tuple[float, float]]]] = {
     "Square loss": ("Its inverse link is (1 + v) / 2", _poster.square_link),
 }
 
-NAMES = (*_ON_DOMAINS, *_POSTER, *_MISPRINTS)
+NAMES = (*_ON_DOMAINS, *_ON_OWN_GRIDS, *_MISPRINTS)
 
 
 class Check(NamedTuple):
@@ -81,10 +86,13 @@ def run(
     *,
     lams: Sequence[float] = (0.5, 2.0, 20.0),
     names: Sequence[str] = NAMES,
+    divergence: Divergence = KL,
 ) -> Report:
     """Check the named statements on every domain at every lam, in float64 on the host.
 
-    The default domains are `gaussian_mixture` in one and in two dimensions.
+    The default domains are `gaussian_mixture` in one and in two dimensions. The "Normal" and
+    "Poster" checks and the misprints bring their own grids. Under a `divergence` other than KL the
+    statements are Theorems 2.2, 2.3 and 3.1, and naming another is an error.
 
     >>> run(names=["Example 1"]).passed
     True
@@ -94,7 +102,13 @@ def run(
     domains = [domains] if isinstance(domains, Domain) else domains
     if not (len(domains) and len(lams) and len(names)) or set(names) - set(NAMES):
         raise ValueError(f"give at least one domain, one lam, and one name from {NAMES}")
-    cases = [_case.from_domain(domain, lam) for domain in domains for lam in lams]
+    if not _divergence.is_kl(_divergence.check(divergence)):
+        names = _FOR_ANY_DIVERGENCE if tuple(names) == NAMES else names
+        if set(names) - set(_FOR_ANY_DIVERGENCE):
+            raise ValueError(
+                f"under a divergence other than KL, give names from {_FOR_ANY_DIVERGENCE}"
+            )
+    cases = [_case.from_domain(domain, lam, divergence) for domain in domains for lam in lams]
     with jax.enable_x64(True):
         checks = [_check(name, cases) for name in names]
     return Report(checks, all(check.passed for check in checks))
@@ -105,8 +119,8 @@ def _check(name: str, cases: Sequence[_case.Case]) -> Check:
     if name in _MISPRINTS:
         statement, both = _MISPRINTS[name]
         error, printed = both()
-    elif name in _POSTER:
-        statement, error = _POSTER[name][0], _POSTER[name][1]()
+    elif name in _ON_OWN_GRIDS:
+        statement, error = _ON_OWN_GRIDS[name][0], _ON_OWN_GRIDS[name][1]()
     else:
         statement, measure = _ON_DOMAINS[name]
         error = float(np.max([measure(case) for case in cases]))

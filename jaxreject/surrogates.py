@@ -1,0 +1,146 @@
+"""Training losses for a model that may defer or abstain: the usual baselines.
+
+Where there are logits, they have shape [..., classes + 1], and the last one is for deferring.
+Defer where it is the largest: `logits[..., -1] - logits[..., :-1].max(-1)` is the score, with a
+threshold of 0. `expert_correct` says whether the expert is right on a row, or how likely it is.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxreject import losses, metrics
+from jaxreject._core import checks
+from jaxreject._core.numerics import logsumexp, promote
+
+__all__ = ["gambler", "one_vs_all", "selective_net", "softmax", "two_stage"]
+
+
+def softmax(logits: ArrayLike, labels: ArrayLike, expert_correct: ArrayLike) -> Array:
+    """-log p[label] - expert_correct log p[defer], a row, after Mozannar and Sontag.
+
+    At its minimum p is in proportion to the posterior and the expert's chance of being right.
+
+    >>> print(f"{softmax([0.0, 0.0, 0.0], 1, True):.4f}")
+    2.1972
+    """
+    logits, labels = _labelled(logits, labels)
+    return _softmax(logits, labels, _expert(expert_correct, labels))
+
+
+def one_vs_all(logits: ArrayLike, labels: ArrayLike, expert_correct: ArrayLike) -> Array:
+    """The sum of each logit's own logistic loss, a row, after Verma and Nalisnick.
+
+    At its minimum the sigmoids are the posterior and the expert's chance of being right.
+
+    >>> print(f"{one_vs_all([0.0, 0.0, 0.0], 1, True):.4f}")
+    2.0794
+    """
+    logits, labels = _labelled(logits, labels)
+    return _one_vs_all(logits, labels, _expert(expert_correct, labels))
+
+
+def two_stage(score: ArrayLike, loss: ArrayLike, expert_loss: ArrayLike) -> Array:
+    """(1 - loss) softplus(score) + (1 - expert_loss) softplus(-score), a row, after Mao and others.
+
+    It trains a score for a fixed model, from losses in [0, 1] of the score's shape. At its minimum
+    the score is positive where the expert is expected to do better.
+
+    >>> print(f"{two_stage(0.0, 1.0, 0.0):.4f}")
+    0.6931
+    """
+    loss, expert_loss = checks.share("loss", loss), checks.share("expert_loss", expert_loss)
+    return _two_stage(*checks.same_shape(score=score, loss=loss, expert_loss=expert_loss))
+
+
+def gambler(logits: ArrayLike, labels: ArrayLike, payoff: ArrayLike) -> Array:
+    """-log(p[label] + p[abstain] / payoff), a row, after Liu and others.
+
+    At its minimum it bets on a class only if the largest posterior is above 1 / payoff. So a useful
+    payoff lies between 1, where it always abstains, and the number of classes, where it never does.
+
+    >>> print(f"{gambler([0.0, 0.0, 0.0], 1, 2.0):.4f}")
+    0.6931
+    """
+    logits, labels = _labelled(logits, labels)
+    payoff = checks.per_row("payoff", checks.positive("payoff", payoff), labels.shape)
+    return _gambler(logits, labels, payoff)
+
+
+def selective_net(
+    score: ArrayLike, loss: ArrayLike, coverage: ArrayLike, *, penalty: ArrayLike = 32.0
+) -> Array:
+    """Soft selective risk + penalty max(0, coverage - soft coverage)^2, after Geifman and El-Yaniv.
+
+    A row is accepted with weight sigmoid(-score). It is one number for the whole batch. Their
+    network also has a second head, trained on every row; add that head's loss yourself.
+
+    >>> print(selective_net([0.0, 0.0], [0.0, 1.0], 0.75))
+    2.5
+    """
+    score, loss = checks.same_shape(score=score, loss=loss)
+    coverage = checks.scalar("coverage", checks.share("coverage", coverage))
+    penalty = checks.scalar("penalty", checks.finite_non_negative("penalty", penalty))
+    return _selective_net(score, loss, coverage, penalty)
+
+
+def _labelled(logits: ArrayLike, labels: ArrayLike) -> tuple[Array, Array]:
+    (logits,) = checks.tables(logits=logits)
+    if logits.shape[-1] < 2:
+        raise ValueError("logits needs one column for each class, and a last one for deferring")
+    return logits, checks.labels(labels, logits.shape[:-1], logits.shape[-1] - 1)
+
+
+def _expert(expert_correct: ArrayLike, labels: Array) -> Array:
+    found = checks.share("expert_correct", expert_correct)
+    return checks.per_row("expert_correct", found, labels.shape)
+
+
+def _like(x: Array, rows: Array) -> Array:
+    return jnp.broadcast_to(x.astype(rows.dtype), rows.shape)
+
+
+def _times(weight: Array, loss: Array) -> Array:
+    """The product, which is 0 for an infinite loss of no weight."""
+    return weight * jnp.where((weight == 0) & jnp.isinf(loss), 0, loss)
+
+
+def _logistic(logits: Array, positive: Array, negative: Array) -> Array:
+    return _times(positive, jax.nn.softplus(-logits)) + _times(negative, jax.nn.softplus(logits))
+
+
+@jax.jit
+def _softmax(logits: Array, labels: Array, expert_correct: Array) -> Array:
+    table = losses.log_loss(logits)
+    deferring = table[..., -1]
+    return losses.at_labels(table, labels) + _times(_like(expert_correct, deferring), deferring)
+
+
+@jax.jit
+def _one_vs_all(logits: Array, labels: Array, expert_correct: Array) -> Array:
+    (logits,) = promote(logits)
+    is_label = jax.nn.one_hot(labels.astype(jnp.int32), logits.shape[-1] - 1, dtype=logits.dtype)
+    targets = jnp.concatenate([is_label, _like(expert_correct, logits[..., -1])[..., None]], -1)
+    return jnp.where(jnp.isnan(labels), jnp.nan, _logistic(logits, targets, 1 - targets).sum(-1))
+
+
+@jax.jit
+def _two_stage(score: Array, loss: Array, expert_loss: Array) -> Array:
+    (score,) = promote(score)
+    return _logistic(score, 1 - _like(expert_loss, score), 1 - _like(loss, score))
+
+
+@jax.jit
+def _gambler(logits: Array, labels: Array, payoff: Array) -> Array:
+    table = losses.log_loss(logits)
+    reserve = table[..., -1] + jnp.log(_like(payoff, table[..., -1]))
+    return -logsumexp(-jnp.stack([losses.at_labels(table, labels), reserve]), 0)
+
+
+@jax.jit
+def _selective_net(score: Array, loss: Array, coverage: Array, penalty: Array) -> Array:
+    score, loss = promote(score, loss)
+    risk = metrics.soft_selective_risk(score, loss, 0.0, 1.0)
+    accepted = jax.nn.sigmoid(-jnp.where(jnp.isnan(score), jnp.inf, score)).mean()
+    return risk + _like(penalty, risk) * jnp.maximum(_like(coverage, risk) - accepted, 0) ** 2
