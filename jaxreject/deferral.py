@@ -127,7 +127,7 @@ def _fit(
     )
     if (given := weighting.checked(weights, log_positive.shape)) is not None:
         given = given.astype(logs.dtype).ravel()
-        logs = jnp.where(given == 0, jnp.nan, logs + jnp.log(given)[None])
+        logs = jnp.where(given == 0, jnp.nan, logs + _log(given)[None])
         if checks.is_readable(given):
             x, logs = x[given > 0], logs[:, given > 0]
     usable = ~(jnp.isnan(x.reshape(len(x), -1)).any(-1) | jnp.isnan(logs).any(0))
@@ -154,4 +154,9 @@ def _log_weights(name: str, given: ArrayLike | None, like: Array) -> Array | flo
     weights = checks.same_shape(
         **{name: checks.finite_non_negative(name, given), "the rows": like}
     )[0]
-    return jnp.log(weights.astype(like.dtype)).ravel()
+    return _log(weights.astype(like.dtype)).ravel()
+
+
+def _log(weights: Array) -> Array:
+    """With a zero gradient at 0, in place of NaN."""
+    return jnp.where(weights == 0, -jnp.inf, jnp.log(jnp.where(weights == 0, 1, weights)))

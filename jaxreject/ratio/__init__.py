@@ -18,6 +18,7 @@ from jaxreject.ratio._losses import (
     p_classification,
     power,
 )
+from jaxreject.ratio._objective import objective
 
 __all__ = [
     "EXPONENTIAL",
@@ -35,6 +36,7 @@ __all__ = [
     "from_weight",
     "kliep",
     "linear_lsif",
+    "objective",
     "p_classification",
     "power",
     "ratio_regret",

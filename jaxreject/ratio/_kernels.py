@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxreject._core import checks, sharding
+from jaxreject._core import checks, sharding, undifferentiable
 from jaxreject._core.numerics import logsumexp
 from jaxreject.ratio import _samples
 from jaxreject.ratio._linear import check_ridge, matmul, solve_symmetric
@@ -20,6 +20,7 @@ _RIDGES = 10.0 ** np.arange(-3, 1.1, 0.5)
 _FOLDS = 5
 _VALIDATION_ROWS = 10_000
 _BLOCK_ROWS = 4096
+_NO_GRADIENT = "ratio.kliep has no gradient; use jax.lax.stop_gradient, ulsif or a linear fit"
 
 
 class KernelEstimate(NamedTuple):
@@ -229,5 +230,7 @@ def _kliep(p: Array, q: Array, key: Array, sigma: Array | None, count: int) -> t
             jnp.nanargmin(lax.map(functools.partial(_kliep_loss, folds), folds.widths))
         ]
     log_p, log_q = _log_kernel(p, centers, sigma), _log_kernel(q, centers, sigma)
-    log_theta, converged = _mixture(log_p, log_q, jnp.ones(len(centers), bool), 5000)
+    fixed = lax.stop_gradient((log_p, log_q))
+    log_theta, converged = _mixture(fixed[0], fixed[1], jnp.ones(len(centers), bool), 5000)
+    log_theta = undifferentiable.marked(log_theta, (log_p, log_q), _NO_GRADIENT)
     return centers, log_theta, sigma, jnp.zeros_like(sigma), converged

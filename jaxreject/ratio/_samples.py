@@ -130,5 +130,6 @@ def _moments(p: Array, q: Array) -> tuple[Array, Array]:
     both = jnp.concatenate([p, q])
     span = jnp.ptp(both, axis=0)
     # Dividing by the span first keeps the squares in range. A constant column is switched off.
-    spread = span * (both / jnp.where(span > 0, span, 1)[None]).std(0)
+    variance = (both / jnp.where(span > 0, span, 1)[None]).var(0)
+    spread = span * jnp.sqrt(jnp.where(span == 0, 1, variance))
     return both.mean(0), jnp.where(span == 0, 0, 1 / jnp.where(span == 0, 1, spread))

@@ -1,0 +1,73 @@
+"""The loss that every model of the log-ratio is trained on."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxreject._core import checks, weighting
+from jaxreject._core.numerics import promote
+from jaxreject.ratio._losses import Elementwise, ProperLoss
+
+
+def objective(
+    loss: ProperLoss,
+    numerator_log_ratio: ArrayLike,
+    denominator_log_ratio: ArrayLike,
+    *,
+    numerator_weights: ArrayLike | None = None,
+    denominator_weights: ArrayLike | None = None,
+) -> Array:
+    """E_p[positive loss] + E_q[negative loss], from a model's log-ratios on the two samples.
+
+    It is what `fit` minimises, for a training loop of your own. Whatever the loss and the samples'
+    sizes, its minimiser is log(p / q). Nothing is clipped: a loss on the ratio itself, such as
+    LSIF, overflows float32 once a log-ratio passes about 40. A row of weight 0 is absent.
+
+    >>> from jaxreject import ratio
+    >>> print(objective(ratio.LSIF, [0.0, 0.0], [0.0]))
+    -0.5
+    """
+    on_p, p_weights = _sample("numerator", numerator_log_ratio, numerator_weights)
+    on_q, q_weights = _sample("denominator", denominator_log_ratio, denominator_weights)
+    return _of_samples(check_loss(loss), on_p, on_q, p_weights, q_weights)
+
+
+def check_loss(loss: ProperLoss) -> ProperLoss:
+    if not isinstance(loss, ProperLoss):
+        raise ValueError(f"loss must be a ProperLoss such as ratio.LOGISTIC, not {loss!r}")
+    return loss
+
+
+def evaluate(
+    loss: ProperLoss, on_p: Array, on_q: Array, p_weights: Array, q_weights: Array
+) -> Array:
+    """A minibatch without weight adds nothing."""
+
+    def mean(partial: Elementwise, z: Array, weights: Array) -> Array:
+        return (weights * partial(loss.score(z))).sum() / jnp.where(weights.any(), weights.sum(), 1)
+
+    return mean(loss.positive, on_p, p_weights) + mean(loss.negative, on_q, q_weights)
+
+
+def _sample(
+    name: str, log_ratio: ArrayLike, weights: ArrayLike | None
+) -> tuple[Array, Array | None]:
+    (z,) = checks.same_shape(**{f"{name}_log_ratio": log_ratio})
+    found = weighting.checked(weights, z.shape)
+    return weighting.cleared(found, name, z), found
+
+
+@functools.partial(jax.jit, static_argnames="loss")
+def _of_samples(
+    loss: ProperLoss, on_p: Array, on_q: Array, p_weights: Array | None, q_weights: Array | None
+) -> Array:
+    on_p, on_q = promote(on_p, on_q)
+    weights = (
+        jnp.ones_like(z) if w is None else w.astype(z.dtype)
+        for z, w in ((on_p, p_weights), (on_q, q_weights))
+    )
+    broken = weighting.is_broken(p_weights) | weighting.is_broken(q_weights)
+    return jnp.where(broken, jnp.nan, evaluate(loss, on_p, on_q, *weights))
