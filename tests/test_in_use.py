@@ -13,7 +13,7 @@ from scipy import special, stats
 
 from jaxreject import metrics, thresholds, workflow
 from jaxreject.workflow import Rejector
-from jaxreject.workflow._judging import bootstrap
+from jaxreject.workflow._judging import resampling
 
 RNG = np.random.default_rng(0)
 NAMES = ["ant", "bee", "cat"]
@@ -54,12 +54,12 @@ def test_whole_weights_in_compare_are_repeated_rows():
 
 @pytest.mark.parametrize("most", [5000, 500])
 def test_weighted_intervals_have_the_spread_of_resampled_rows(monkeypatch, most):
-    monkeypatch.setattr(bootstrap, "MAX_ROWS", most)
+    monkeypatch.setattr(resampling, "MAX_ROWS", most)
     rng = np.random.default_rng(1)
     weights, other = rng.lognormal(size=3000), DOUBT + 0.2 * rng.standard_normal(3000)
-    moved = bootstrap.deviations({"a": DOUBT, "b": other}, ERROR * 1.0, (0.8,), 500, 0, weights)[
-        "b"
-    ]
+    scores = {"a": DOUBT, "b": other}
+    own = np.random.default_rng(0)
+    moved = resampling.deviations(scores, ERROR * 1.0, "a", (0.8,), 500, own, weights)["b"]
 
     def difference(rows):
         def figures(score):

@@ -77,3 +77,18 @@ def test_for_coverage_counts_exactly(choose):
     assert choose(score, 0.071) == np.nextafter(np.float32(-43), np.float32(0))
     assert (~rejectors.reject([0, 0, 0, 1], choose(np.float32([0, 0, 0, 1]), 0.5))).sum() == 3
     assert choose(np.float32([1, np.nan, np.inf, 0]), 0.75) == np.inf
+
+
+@pytest.mark.parametrize("rows", [50, 40_000])
+def test_failure_auroc_agrees_with_scikit_learn(rows):
+    rng = np.random.default_rng(0)
+    score, chance, weights = rng.integers(20, size=rows), rng.random(rows), rng.random(rows)
+    error = chance < score / 30
+    assert_allclose(metrics.failure_auroc(score, error), roc_auc_score(error, score), rtol=1e-6)
+    weights[::3] = 0
+    shares = np.r_[weights * chance, weights * (1 - chance)]
+    expected = roc_auc_score(np.repeat([1, 0], rows), np.tile(score, 2), sample_weight=shares)
+    found = metrics.failure_auroc(score, np.where(weights, chance, np.nan), weights=weights)
+    assert_allclose(found, expected, rtol=1e-5)
+    assert metrics.failure_auroc([np.nan, np.inf], [1, 0]) == 1
+    assert np.isnan(metrics.failure_auroc(score, 0 * score))

@@ -85,6 +85,11 @@ CALLS = {
     ratio.ratio_regret: lambda f, p, q, t: f(ratio.KLIEP, abs(p), abs(q), t),
     ratio.linear_lsif: lambda f, p, q, t: f(p, q, ridge=t).ratio(q),
     metrics.risk_coverage: lambda f, p, q, t: f(p, q),
+    ratio.objective: lambda f, p, q, t: f(ratio.KLIEP, p, t * q[:, 0]),
+    metrics.failure_auroc: lambda f, p, q, t: f(p, abs(q) / 8),
+    metrics.bootstrap: lambda f, p, q, t: f(
+        metrics.aurc, {"a": p, "b": -p}, t * q, key=jax.random.key(0), baseline="a", resamples=20
+    ),
     metrics.aurc: lambda f, p, q, t: f(p, q),
     metrics.augrc: lambda f, p, q, t: f(p, q),
     metrics.excess_aurc: lambda f, p, q, t: f(p, q),

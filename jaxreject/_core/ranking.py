@@ -109,8 +109,12 @@ def _take(x: Array, index: Array) -> Array:
     return x.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
+def in_order(ranking: Ranking, values: Array) -> Array:
+    return _take(sharding.replicated(values), ranking.order)
+
+
 def cumulative(ranking: Ranking, values: Array) -> Array:
-    return jnp.cumsum(_take(sharding.replicated(values), ranking.order))
+    return jnp.cumsum(in_order(ranking, values))
 
 
 def running_total(ranking: Ranking, loss: Array) -> Array:
@@ -127,7 +131,7 @@ def weighted(ranking: Ranking, loss: Array, weights: Array) -> Curve:
     """The loss of an absent row must be finite."""
     _, start, stop = ranking
     # A difference of running totals would lose a small weight to rounding.
-    own = _take(sharding.replicated(weights), ranking.order)
+    own = in_order(ranking, weights)
     tied = jnp.zeros_like(own).at[start].add(own)
     step = _take(tied, start) / (stop - start).astype(weights.dtype)
     return Curve(step, running_total(ranking, weights), running_total(ranking, weights * loss))

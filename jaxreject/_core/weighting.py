@@ -36,6 +36,13 @@ def cleared(weights: Array | None, name: str, x: Any, fill: float = 0) -> Any:
     return jnp.where(weights == 0, jnp.asarray(fill, dtype), found.astype(dtype))
 
 
+def with_arrays(weights: Any, **named: Any) -> tuple[Any, ...]:
+    """Arrays of one shape, with 0 in the absent rows, and then the weights."""
+    arrays = dict(zip(named, checks.same_shape(**named), strict=True))
+    found = checked(weights, next(iter(arrays.values())).shape)
+    return *(cleared(found, name, x) for name, x in arrays.items()), found
+
+
 def like(weights: Array | None, x: Array) -> Array | None:
     """In the shape and precision of x, which weights must not widen."""
     return None if weights is None else weights.astype(x.dtype).reshape(x.shape)

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from jaxreject.workflow._judging import bootstrap, figures
+from jaxreject.workflow._judging import figures
 from jaxreject.workflow._results import ScoreFigures
 from jaxreject.workflow._scoring.scored import ScoredRows
 
@@ -23,7 +23,7 @@ def learning_wins(
         return {}
     scores = {name: scored.scores[name] for name in (next(iter(scored.scores)), *trained)}
     found = figures.abstaining(scores, loss, resamples, seed, scored.weights)
-    return {x: bootstrap.verdict(found[x].versus_baseline[key]) == "better" for x in trained}
+    return {x: figures.verdict(found[x].versus_baseline[key]) == "better" for x in trained}
 
 
 def about_learning(wins: dict[str, bool], scored: ScoredRows) -> list[str]:
@@ -46,7 +46,7 @@ def recommend(
     better = [
         name
         for name, x in scores.items()
-        if name not in alike and bootstrap.verdict(x.versus_baseline["aurc"]) == "better"
+        if name not in alike and figures.verdict(x.versus_baseline["aurc"]) == "better"
     ]
     better.sort(key=lambda name: scores[name].aurc)
     best = next((x for x in better if not scores[x].needs_reference), baseline)

@@ -1,12 +1,15 @@
 """Each score's figures against the baseline, which is the first of the scored rows' scores."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from jaxreject import metrics
 from jaxreject._core.ranking import Curve
-from jaxreject.workflow._judging import bootstrap
+from jaxreject.metrics._bootstrap import Spread
+from jaxreject.workflow._judging import resampling
 
 COVERAGES = (0.5, 0.8, 0.9)
 DEFERRED = (0.1, 0.3, 0.5)
@@ -25,6 +28,32 @@ class Abstaining(NamedTuple):
     curve: np.ndarray
 
 
+class _Figures(NamedTuple):
+    """The metric that `metrics.bootstrap` is given: each score's figures, in the order of _KEYS."""
+
+    values: dict[str, np.ndarray]
+
+    def spreads(
+        self,
+        scores: Mapping[str, np.ndarray],
+        loss: np.ndarray,
+        weights: np.ndarray | None,
+        baseline: str | None,
+        resamples: int,
+        key: jax.Array,
+    ) -> dict[str, Spread]:
+        assert baseline is not None
+        rng = np.random.default_rng(np.asarray(jax.random.key_data(key))[::-1])
+        moved = resampling.deviations(
+            dict(scores), loss, baseline, COVERAGES, resamples, rng, weights
+        )
+        return {x: Spread(self.values[x] - self.values[baseline], moved[x]) for x in scores}
+
+
+def verdict(interval: dict[str, float]) -> str:
+    return "better" if interval["high"] < 0 else "worse" if interval["low"] > 0 else "unclear"
+
+
 def abstaining(
     scores: dict[str, np.ndarray],
     loss: np.ndarray,
@@ -35,14 +64,20 @@ def abstaining(
     values, curves, loss = {}, {}, loss.astype(np.float32, copy=False)
     for name, score in scores.items():
         values[name], curves[name] = _areas_and_risks(score, loss, weights)
-    moved = bootstrap.deviations(scores, loss, COVERAGES, resamples, seed, weights)
-    baseline, figures = next(iter(scores)), {}
+    metric, baseline, figures = _Figures(values), next(iter(scores)), {}
+    intervals = metrics.bootstrap(
+        metric,
+        scores,
+        loss,
+        key=jax.random.key(seed),
+        baseline=baseline,
+        resamples=resamples,
+        weights=weights,
+    )
     for name, (aurc, augrc, *risks) in values.items():
-        difference = values[name] - values[baseline]
-        bounds = bootstrap.interval(difference, moved[name])
         versus = {
             key: {"difference": float(d), "low": float(low), "high": float(high)}
-            for key, d, (low, high) in zip(_KEYS, difference, bounds, strict=True)
+            for key, d, low, high in zip(_KEYS, *intervals[name], strict=True)
         }
         risk_at = {str(c): float(r) for c, r in zip(COVERAGES, risks, strict=True)}
         figures[name] = Abstaining(float(aurc), float(augrc), risk_at, versus, curves[name])
@@ -96,12 +131,12 @@ def _areas_and_risks(
 ) -> tuple[np.ndarray, np.ndarray]:
     coverage, risk = map(np.asarray, metrics.risk_coverage(score, loss, weights=weights))
     if weights is None:
-        at = [bootstrap.accepted_rows(x, loss.size) - 1 for x in COVERAGES]
+        at = [resampling.accepted_rows(x, loss.size) - 1 for x in COVERAGES]
         found = [risk.mean(dtype=np.float64), float(metrics.augrc(score, loss)), *risk[at]]
     else:
         mass = coverage.astype(np.float64)
         curve = Curve(np.diff(mass, prepend=0), mass, mass * risk)
-        found = bootstrap.of_curve(curve, bootstrap.accepted_mass(COVERAGES, loss.size, weights))
+        found = resampling.of_curve(curve, resampling.accepted_mass(COVERAGES, loss.size, weights))
     return np.array(found), _thinned(coverage, risk)
 
 

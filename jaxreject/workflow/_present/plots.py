@@ -2,22 +2,21 @@
 
 import math
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.legend import Legend
 from matplotlib.ticker import PercentFormatter
 
+from jaxreject import metrics, plots
 from jaxreject._policy.catalogue import CATALOGUE
 from jaxreject.workflow._formats.writing import atomic
 from jaxreject.workflow._present import cascades, tables
 from jaxreject.workflow._results import Comparison
 from jaxreject.workflow._router import Router, schema_of
 
-# Okabe and Ito's palette, which colour-blind readers can tell apart.
-COLOURS = ("#000000", "#E69F00", "#56B4E9", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#999999")
-_MARKERS = ("", "o", "s", "^", "D", "v", "P", "X")  # one for each round of the colours
+T = TypeVar("T")
 
 
 def save(figure: Figure, path: Path) -> None:
@@ -30,9 +29,10 @@ def comparison(result: Comparison) -> Figure:
     legend_rows = math.ceil(len(result.scores) / (1 + panels))
     figure = Figure(figsize=(2 + 5 * panels, 4.6 + 0.22 * legend_rows), layout="constrained")
     risk = figure.add_subplot(1, panels, 1)
-    _draw(risk, result, result.curves, percent=result.loss == "zero_one")
+    plots.risk_coverage(_labelled(result, result.curves, metrics.RiskCoverage), ax=risk)
+    _restyle(risk, result, percent=result.loss == "zero_one")
     words = tables.loss_words(result.loss, result.judged_by)
-    risk.set(xlabel="Coverage (rows accepted)", title="Abstaining (lower is better)")
+    risk.set_title("Abstaining (lower is better)")
     risk.set_ylabel(f"{words[0].upper()}{words[1:]} among accepted rows")
     # The first few accepted rows are mostly noise, and would set the scale.
     settled = np.concatenate([y[x >= 0.05] for x, y in result.curves.values()])
@@ -41,10 +41,11 @@ def comparison(result: Comparison) -> Figure:
     if result.cascades:
         cascade, words = figure.add_subplot(1, 2, 2), tables.cascade_words(result)
         share = not words.startswith("mean")
-        _draw(cascade, result, result.cascades, percent=share)
+        plots.deferral(_labelled(result, result.cascades, metrics.DeferralCurve), ax=cascade)
+        _restyle(cascade, result, percent=share)
         cascade.set(xlabel="Rows deferred to the reference", ylabel=f"The cascade's {words}")
         cascade.set_title(f"Handing over ({'higher' if share else 'lower'} is better)")
-    _add_legend(figure, result, columns=1 + panels)
+    _move_legend(figure, loc="outside lower center", ncols=1 + panels, title=_meanings(risk))
     return figure
 
 
@@ -56,37 +57,36 @@ def frontier(router: Router) -> Figure:
     }
     figure = Figure(figsize=(9, 5), layout="constrained")
     axes = figure.add_subplot()
-    curve = [[x[key] for x in fitted["frontier"]] for key in ("price", height)]
-    axes.plot(*curve, ".-", color=COLOURS[0], linewidth=1.2)
-    axes.plot(fitted["price"], fitted[height], "*", color=COLOURS[4], markersize=17, zorder=3)
-    others = [x for x in COLOURS[1:] if x != COLOURS[4]]
-    for i, x in enumerate(models.values()):
-        marker = _MARKERS[1 + i % (len(_MARKERS) - 1)]
-        axes.plot(x["price"], x[height], marker, color=others[i % len(others)], markersize=8)
+    plots.frontier(
+        {
+            "Cascades, on held-out rows": [
+                [x[key] for x in fitted["frontier"]] for key in ("price", height)
+            ]
+        },
+        ax=axes,
+        models={f"{name:.40}": (x["price"], x[height]) for name, x in models.items()},
+        chosen=(fitted["price"], fitted[height]),
+    )
     better = "higher" if height == "accuracy" else "lower"
-    axes.set(xlabel="Mean price a row", ylabel=f"{words.capitalize()} ({better} is better)")
+    axes.set_ylabel(f"{words.capitalize()} ({better} is better)")
     if height == "accuracy":
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.grid(alpha=0.3)
-    names = ["Cascades, on held-out rows", "The chosen router", *(f"{x:.40} alone" for x in models)]
-    _name(figure.legend(axes.lines, ["name"] * len(names), loc="outside right upper"), names)
+    _move_legend(figure, loc="outside right upper")
     return figure
 
 
-def _name(legend: Legend, names: list[str]) -> None:
-    """Afterwards, since Matplotlib hides a name that starts with _ and parses one with $."""
-    for text, name in zip(legend.get_texts(), names, strict=True):
-        text.set(text=tables.printable(name), parse_math=False)
+def _move_legend(figure: Figure, **options: Any) -> None:
+    """One for the whole figure, in place of each panel's."""
+    for axes in figure.axes:
+        if legend := axes.get_legend():
+            legend.remove()
+    figure.legend(handles=figure.axes[0].lines, **options)
 
 
-def _add_legend(figure: Figure, result: Comparison, columns: int) -> None:
-    lines = figure.axes[0].lines
+def _meanings(axes: Axes) -> str | None:
     meanings = {"--": "Dashed: needs the reference on every row.", ":": "Dotted: learned."}
-    note = " ".join(meanings[x] for x in meanings if any(y.get_linestyle() == x for y in lines))
-    legend = figure.legend(
-        lines, ["name"] * len(lines), loc="outside lower center", ncols=columns, title=note or None
-    )
-    _name(legend, [f"{x} (AURC {result.scores[x].aurc:.4f})" for x in _in_order(result)])
+    used = {line.get_linestyle() for line in axes.lines}
+    return " ".join(words for style, words in meanings.items() if style in used) or None
 
 
 def _in_order(result: Comparison) -> list[str]:
@@ -94,23 +94,15 @@ def _in_order(result: Comparison) -> list[str]:
     return sorted(result.scores, key=lambda name: name in (result.alike or {}))
 
 
-def _draw(axes: Axes, result: Comparison, curves: dict[str, np.ndarray], percent: bool) -> None:
-    for i, name in enumerate(_in_order(result)):
+def _labelled(result: Comparison, curves: dict[str, np.ndarray], kind: type[T]) -> dict[str, T]:
+    return {f"{x} (AURC {result.scores[x].aurc:.4f})": kind(*curves[x]) for x in _in_order(result)}
+
+
+def _restyle(axes: Axes, result: Comparison, percent: bool) -> None:
+    for line, name in zip(axes.lines, _in_order(result), strict=True):
         learned = name in CATALOGUE and CATALOGUE[name].fit
-        alike = name in (result.alike or {})
-        turn, colour = divmod(i, len(COLOURS))
-        axes.plot(
-            *curves[name],
-            linestyle="--" if result.scores[name].needs_reference else ":" if learned else "-",
-            color=COLOURS[colour],
-            marker=_MARKERS[turn % len(_MARKERS)],
-            markevery=(0.02 * colour, 0.15),
-            markersize=4,
-            linewidth=0.7 if alike else 1.5,
-            zorder=1.9 if alike else 2,
-        )
-    axes.set_xlim(0, 1)
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
+        line.set_linestyle("--" if result.scores[name].needs_reference else ":" if learned else "-")
+        if name in (result.alike or {}):
+            line.set(linewidth=0.7, zorder=1.9)
     if percent:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.grid(alpha=0.3)

@@ -4,7 +4,7 @@ import decimal
 from typing import Any, NamedTuple
 
 from jaxreject.verify import Report
-from jaxreject.workflow._judging.bootstrap import verdict
+from jaxreject.workflow._judging.figures import verdict
 from jaxreject.workflow._rejector import Rejector
 from jaxreject.workflow._results import Comparison
 
@@ -18,11 +18,6 @@ class Table(NamedTuple):
     header: list[str]
     rows: list[list[str]]
     left: int = 1
-
-
-def printable(text: str) -> str:
-    """With escapes for control characters."""
-    return "".join(x if x.isprintable() else ascii(x)[1:-1] for x in text)
 
 
 def loss_words(loss: str, judged_by: str | None) -> str:

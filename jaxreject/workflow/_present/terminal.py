@@ -3,6 +3,7 @@
 import sys
 from typing import Any, TextIO
 
+from jaxreject._core.text import printable
 from jaxreject.verify import Report
 from jaxreject.workflow._present import breakdowns, cascades, tables
 from jaxreject.workflow._rejector import Rejector
@@ -13,7 +14,7 @@ from jaxreject.workflow._router import Router
 def as_text(text: str, stream: TextIO | None = None) -> str:
     """With escapes for control characters, and for those that the stream cannot encode."""
     encoding = getattr(stream or sys.stdout, "encoding", None) or "utf-8"
-    return tables.printable(text).encode(encoding, "backslashreplace").decode(encoding)
+    return printable(text).encode(encoding, "backslashreplace").decode(encoding)
 
 
 def say(*lines: str, stream: TextIO | None = None) -> None:

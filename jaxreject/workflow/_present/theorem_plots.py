@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from jaxreject import ideal, losses, rejectors, verify
-from jaxreject.workflow._present.plots import COLOURS
+from jaxreject.plots._style import COLOURS
 
 _LAMS = (0.5, 2.0, 20.0)
 _STYLES = ("-", "--", ":")

@@ -1,12 +1,4 @@
-"""How well a score or a set of decisions rejects.
-
-Every argument holds one number a row and all have one shape; rows on several axes are pooled.
-Rows are accepted from the lowest score up, NaN last. Ties are averaged over their orders, so
-no result depends on the order of the rows.
-
-With `weights`, every share and mean is of the total weight, and tied rows share theirs evenly. A
-row of weight 0 is absent, whatever it holds. In a curve it repeats the point of full coverage.
-"""
+"""Risks of a ranking or of decisions, as curves, areas and means."""
 
 from typing import Any, NamedTuple
 
@@ -17,19 +9,6 @@ from jax.typing import ArrayLike
 
 from jaxreject._core import checks, ranking, weighting
 from jaxreject._core.numerics import finite_or_zero, promote
-
-__all__ = [
-    "DeferralCurve",
-    "RiskCoverage",
-    "augrc",
-    "aurc",
-    "deferral_curve",
-    "excess_aurc",
-    "rejection_risk",
-    "risk_coverage",
-    "selective_risk",
-    "soft_selective_risk",
-]
 
 
 class RiskCoverage(NamedTuple):
@@ -54,7 +33,7 @@ def risk_coverage(
     >>> print(risk_coverage([1.0, 2.0], [0.0, 1.0]).risk)
     [0.  0.5]
     """
-    return _risk_coverage(*_weighted(weights, score=score, loss=loss))
+    return _risk_coverage(*weighting.with_arrays(weights, score=score, loss=loss))
 
 
 def aurc(score: ArrayLike, loss: ArrayLike, *, weights: ArrayLike | None = None) -> Array:
@@ -63,7 +42,7 @@ def aurc(score: ArrayLike, loss: ArrayLike, *, weights: ArrayLike | None = None)
     >>> print(f"{aurc([1, 2, 3, 4], [0, 1, 0, 1]):.4f}")
     0.3333
     """
-    return _aurc(*_weighted(weights, score=score, loss=loss))
+    return _aurc(*weighting.with_arrays(weights, score=score, loss=loss))
 
 
 def augrc(score: ArrayLike, loss: ArrayLike, *, weights: ArrayLike | None = None) -> Array:
@@ -72,7 +51,7 @@ def augrc(score: ArrayLike, loss: ArrayLike, *, weights: ArrayLike | None = None
     >>> print(augrc([1, 2, 3, 4], [0, 1, 0, 1]))
     0.1875
     """
-    return _augrc(*_weighted(weights, score=score, loss=loss))
+    return _augrc(*weighting.with_arrays(weights, score=score, loss=loss))
 
 
 def excess_aurc(score: ArrayLike, loss: ArrayLike, *, weights: ArrayLike | None = None) -> Array:
@@ -81,7 +60,7 @@ def excess_aurc(score: ArrayLike, loss: ArrayLike, *, weights: ArrayLike | None 
     >>> print(excess_aurc([1, 2, 3], [0, 0, 1]))
     0.0
     """
-    return _excess_aurc(*_weighted(weights, score=score, loss=loss))
+    return _excess_aurc(*weighting.with_arrays(weights, score=score, loss=loss))
 
 
 def selective_risk(
@@ -113,7 +92,7 @@ def soft_selective_risk(
     >>> print(f"{soft_selective_risk([0.2, 0.3, 0.4], [1, 0, 1], 0.0, 0.01):.5f}")
     0.99995
     """
-    score, loss, weights = _weighted(weights, score=score, loss=loss)
+    score, loss, weights = weighting.with_arrays(weights, score=score, loss=loss)
     threshold = weighting.cleared(weights, "threshold", threshold)
     temperature = weighting.cleared(weights, "temperature", temperature, 1)
     threshold = checks.per_row("threshold", checks.number("threshold", threshold), score.shape)
@@ -147,18 +126,13 @@ def deferral_curve(
     >>> print(deferral_curve([1.0, 2.0], [0.0, 1.0], [1.0, 0.0]).risk)
     [0.5 0.  0.5]
     """
-    return _deferral_curve(*_weighted(weights, score=score, loss=loss, expert_loss=expert_loss))
-
-
-def _weighted(weights: ArrayLike | None, **named: ArrayLike) -> tuple[Any, ...]:
-    """The arrays, with 0 in the absent rows, and then the weights."""
-    arrays = dict(zip(named, checks.same_shape(**named), strict=True))
-    found = weighting.checked(weights, next(iter(arrays.values())).shape)
-    return *(weighting.cleared(found, name, x) for name, x in arrays.items()), found
+    return _deferral_curve(
+        *weighting.with_arrays(weights, score=score, loss=loss, expert_loss=expert_loss)
+    )
 
 
 def _decisions(rejected: ArrayLike, loss: ArrayLike, weights: ArrayLike | None) -> tuple[Any, ...]:
-    found, loss, weights = _weighted(weights, rejected=rejected, loss=loss)
+    found, loss, weights = weighting.with_arrays(weights, rejected=rejected, loss=loss)
     if found.dtype != bool:
         found = checks.share("rejected", rejected if weights is None else found)
     return found, loss, weights

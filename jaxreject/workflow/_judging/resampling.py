@@ -1,6 +1,6 @@
-"""Paired bootstrap intervals for the difference between a score's figures and the baseline's.
+"""Resamples of a score's figures, with each ranking sorted only once.
 
-The figures are [AURC, AUGRC, the risk at each coverage], and the baseline is the first score.
+The figures are [AURC, AUGRC, the risk at each coverage].
 """
 
 import itertools
@@ -12,7 +12,6 @@ import numpy as np
 
 from jaxreject._core.ranking import Curve
 
-LEVEL = 0.95
 # Above this many rows, each row's first-order effect on the figures is summed into this many random
 # bundles, and those are resampled. Every row still counts, and a resample's cost stops growing.
 MAX_ROWS = 20_000
@@ -42,13 +41,13 @@ def of_curve(curve: Curve, shares: np.ndarray) -> list[float]:
 def deviations(
     scores: dict[str, np.ndarray],
     loss: np.ndarray,
+    baseline: str,
     coverages: tuple[float, ...],
     resamples: int,
-    seed: int,
+    rng: np.random.Generator,
     weights: np.ndarray | None = None,
 ) -> dict[str, np.ndarray]:
     """For each score, how far each resample moves its differences, as [resamples, figures]."""
-    rng = np.random.default_rng(seed)
     resample = _by_rows if loss.size <= MAX_ROWS else _by_bundles
     weights = None if weights is None else weights / weights.mean()
     moved = resample(scores, loss, weights, coverages, resamples, rng)
@@ -56,7 +55,7 @@ def deviations(
     # each has one more error, of random weight, in favour of either score.
     unseen = rng.laplace(size=(resamples, 1)) * (float(np.ptp(loss)) or 1)
     unseen *= 1 if weights is None else np.sqrt(np.mean(weights**2))
-    baseline, step = next(iter(scores)), max(1, loss.size // MAX_ROWS)
+    step = max(1, loss.size // MAX_ROWS)
     own = _worth(scores[baseline][::step], coverages)
     return {
         name: moved[name]
@@ -64,15 +63,6 @@ def deviations(
         + unseen * _reach(_worth(score[::step], coverages) - own) / loss.size
         for name, score in scores.items()
     }
-
-
-def interval(difference: np.ndarray, deviation: np.ndarray) -> np.ndarray:
-    """Percentile intervals as [figure, (low, high)]."""
-    return (difference + np.quantile(deviation, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=0)).T
-
-
-def verdict(interval: dict[str, float]) -> str:
-    return "better" if interval["high"] < 0 else "worse" if interval["low"] > 0 else "unclear"
 
 
 def _draws(size: int, resamples: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
