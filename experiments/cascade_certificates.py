@@ -1,10 +1,10 @@
 """How often the certificate of `cascades.certify` breaks, on models whose true losses are known."""
 
-import argparse
 from typing import NamedTuple
 
 import jax
 import numpy as np
+import running
 
 from jaxreject import cascades
 
@@ -60,9 +60,10 @@ def trial(case: Case, draws: int) -> np.ndarray:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = running.parser(__doc__)
     parser.add_argument("--draws", type=int, default=200)
-    draws = parser.parse_args().draws
+    arguments = parser.parse_args()
+    draws = 1 if arguments.quick else arguments.draws
     print("| Target | Rows | Certified | Broken | Price in its interval |\n|---|---|---|---|---|")
-    for name, case in CASES.items():
+    for name, case in list(CASES.items())[: 1 if arguments.quick else None]:
         print(f"| {name} | {case.rows} |", *(f"{x:.3f} |" for x in trial(case, draws)), flush=True)

@@ -1,10 +1,11 @@
-"""Coverage of `thresholds.certify` on CIFAR-10H, beside SGR with its ties mended."""
+"""Coverage of `thresholds.certify`, beside SGR with its ties mended."""
 
-import argparse
 import math
 from pathlib import Path
 
 import numpy as np
+import running
+import sources
 from scipy import stats
 
 import jaxreject as jr
@@ -27,22 +28,22 @@ def sgr(score: np.ndarray, error: np.ndarray, risk: float) -> float:
     return best
 
 
-def main(folder: Path) -> None:
-    labels = np.load(folder / "labels.npy")
+def main(data: Path | None, quick: bool) -> None:
+    models, draws = sources.classifiers(data), 3 if quick else DRAWS
     print("| Model | Risk | Coverage, certify | Coverage, SGR | Broken, certify | Broken, SGR |")
     print("|---" * 6 + "|")
     for name, risk in (
-        ("resnet110", 0.025),
-        ("resnet110", 0.01),
+        ("middle", 0.025),
+        ("middle", 0.01),
         ("weak", 0.025),
-        ("densenet", 0.01),
+        ("strong", 0.01),
     ):
-        logits = jr.logits_from_probs(np.load(folder / f"{name}_probs.npy"))
+        logits = jr.logits_from_probs(getattr(models, name))
         score = np.asarray(jr.scores.least_confidence(logits))
-        error = np.asarray(logits.argmax(-1)) != labels
+        error = np.asarray(logits.argmax(-1)) != models.labels
         found = []
         # Drawing with replacement makes the 10,000 rows the population, so true risks are known.
-        for rows in np.random.default_rng(0).integers(score.size, size=(DRAWS, ROWS)):
+        for rows in np.random.default_rng(0).integers(score.size, size=(draws, ROWS)):
             ours = jr.thresholds.certify(score[rows], error[rows], risk, DELTA).threshold
             kept = [score < t for t in (ours, sgr(score[rows], error[rows], risk))]
             found.append([k.mean() for k in kept] + [error[k].sum() > risk * k.sum() for k in kept])
@@ -50,6 +51,4 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="the CIFAR-10H files; see docs/experiments.md")
-    main(parser.parse_args().folder)
+    main(**vars(running.parser(__doc__, "the CIFAR-10H folder").parse_args()))

@@ -1,11 +1,12 @@
 """Certificates under shift, by group and on a miss rate; unequal costs; and monitoring."""
 
-import argparse
 import contextlib
 from pathlib import Path
 
 import jax
 import numpy as np
+import running
+import sources
 
 import jaxreject as jr
 from jaxreject import workflow
@@ -42,15 +43,15 @@ def simulated(kind: str, draws: int, rows: int = 6000) -> tuple[float, float]:
     return tuple(np.mean(found, 0))
 
 
-def certificates(_: Path, draws: int) -> None:
+def certificates(_: Path | None, draws: int) -> None:
     print("| Certificate | Broken | Coverage |\n|---|---|---|")
     for kind in ("shift", "groups", "miss rate"):
         print(f"| {kind} |", *(f"{x:.3f} |" for x in simulated(kind, draws)))
 
 
-def shift(folder: Path, draws: int, rows: int = 5000, risk: float = 0.04) -> None:
-    """In the target, classes 2, 3 and 5 of CIFAR-10 are four times as common."""
-    probs, labels = (np.load(folder / f"cifar10h/{x}.npy") for x in ("weak_probs", "labels"))
+def shift(folder: Path | None, draws: int, rows: int = 5000, risk: float = 0.04) -> None:
+    """In the target, classes 2, 3 and 5 are four times as common."""
+    labels, _, probs, _, _ = sources.classifiers(folder and folder / "cifar10h")
     logits, error = jr.logits_from_probs(probs), probs.argmax(-1) != labels
     score, x = np.asarray(jr.scores.least_confidence(logits)), probs.astype(np.float32)
     true = np.where(np.isin(labels, (2, 3, 5)), 4.0, 1.0)
@@ -107,40 +108,47 @@ def held_out_costs(x: np.ndarray, positive: np.ndarray, seed: int) -> list[float
     return found
 
 
-def costs(folder: Path, _: int) -> None:
-    table = np.loadtxt(folder / "magic/magic.csv", str, delimiter=",")
-    x, positive = table[:, :10].astype(float), table[:, 10] == "g"
-    found = np.mean([held_out_costs(x, positive, seed) for seed in range(10)], 0).reshape(2, 2)
+def costs(folder: Path | None, draws: int) -> None:
+    x, positive = sources.two_classes(folder and folder / "magic/magic.csv")
+    found = np.mean(
+        [held_out_costs(x, positive, seed) for seed in range(min(draws, 10))], 0
+    ).reshape(2, 2)
     print("| Model | Chow's rule | Fitted rejector |\n|---|---|---|")
     for name, (chow, own) in zip(("Logistic regression", "Boosted trees"), found, strict=True):
         print(f"| {name} | {chow:.3f} | {own:.3f} |")
 
 
-def monitoring(folder: Path, draws: int) -> None:
-    def amazon(task: str) -> dict[str, np.ndarray]:
-        table = np.genfromtxt(folder / f"priced/{task}.csv", delimiter=",", names=True)
-        log = {role: table[f"amazon_{role}"] for role in ("confidence", "prediction")}
-        return log | {"correct": log["prediction"] == table["label"]}
+def logs(folder: Path | None) -> list[dict[str, np.ndarray]]:
+    """One model's answers at home and abroad: amazon's on yelp and imdb, or on weaker evidence."""
+    if folder is None:
+        worlds = [sources.simulated_classifiers(signal=x) for x in (4.0, 3.0)]
+        answers = [(x.weak.max(-1), x.weak.argmax(-1), x.labels) for x in worlds]
+    else:
+        paths = (folder / f"priced/{x}.csv" for x in ("yelp", "imdb"))
+        tables = [np.genfromtxt(x, delimiter=",", names=True) for x in paths]
+        answers = [(x["amazon_confidence"], x["amazon_prediction"], x["label"]) for x in tables]
+    return [{"confidence": x, "prediction": said, "correct": said == y} for x, said, y in answers]
 
-    yelp, alarms = amazon("yelp"), []
+
+def monitoring(folder: Path | None, draws: int) -> None:
+    (home, abroad), alarms = logs(folder), []
     for seed in range(draws):
-        order = np.random.default_rng(seed).permutation(yelp["correct"].size)
-        one, other = ({role: x[rows] for role, x in yelp.items()} for rows in np.split(order, 2))
+        order = np.random.default_rng(seed).permutation(home["correct"].size)
+        one, other = ({role: x[rows] for role, x in home.items()} for rows in np.split(order, 2))
         found = workflow.evaluate(workflow.fit(one, risk=0.05), other)
         alarms.append([found.drift, found.contradicted])
     print("False alarms of drift and of contradiction:", np.sum(alarms, 0), f"of {draws}")
-    found = workflow.evaluate(workflow.fit(yelp, risk=0.05), amazon("imdb"))
-    print("On imdb:", *found.drifts, *found.contradictions, sep="\n- ")
+    found = workflow.evaluate(workflow.fit(home, risk=0.05), abroad)
+    print("On other data:", *found.drifts, *found.contradictions, sep="\n- ")
 
 
 TABLES = {x.__name__: x for x in (certificates, shift, costs, monitoring)}
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="holds cifar10h/, magic/ and priced/")
+    parser = running.parser(__doc__, "the folder of cifar10h/, magic/ and priced/")
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
     parser.add_argument("--draws", type=int, default=200)
     arguments = parser.parse_args()
     for name in arguments.tables:
-        TABLES[name](arguments.folder, arguments.draws)
+        TABLES[name](arguments.data, 1 if arguments.quick else arguments.draws)
         print(flush=True)

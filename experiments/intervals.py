@@ -1,12 +1,12 @@
 """How often the 95% intervals of `compare` hold the true difference between two scores."""
 
-import argparse
-
 import numpy as np
+import running
 
 from jaxreject import workflow
 
 KEYS = ("aurc", "augrc", "risk@0.5", "risk@0.8", "risk@0.9")
+CASES = ((2000, 0.1), (2000, 0.003), (50_000, 0.1), (50_000, 0.0002), (10**6, 0.001))
 
 
 def draw(rng: np.random.Generator, rows: int, rate: float) -> tuple[np.ndarray, ...]:
@@ -39,11 +39,12 @@ def coverage(rows: int, rate: float, draws: int, resamples: int = 1000) -> np.nd
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = running.parser(__doc__)
     parser.add_argument("--draws", type=int, default=200)
-    draws = parser.parse_args().draws
+    arguments = parser.parse_args()
+    draws = 1 if arguments.quick else arguments.draws
     print("| Rows | Errors |", *(f"{key} |" for key in KEYS), "\n" + "|---" * 7 + "|")
-    for rows, rate in ((2000, 0.1), (2000, 0.003), (50_000, 0.1), (50_000, 0.0002), (10**6, 0.001)):
+    for rows, rate in CASES[:1] if arguments.quick else CASES:
         print(
             f"| {rows:,} | {rate:.2%} |",
             *(f"{x:.3f} |" for x in coverage(rows, rate, draws)),

@@ -1,44 +1,83 @@
-"""Marginal (KL) against joint (Bhattacharyya) rejection on CIFAR-10H, in float32 and float16."""
+"""Marginal against joint rejection, over lam, alpha and the loss, on resamples of the rows."""
 
-import argparse
+import functools
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import running
+import sources
+from matplotlib.figure import Figure
 
 import jaxreject as jr
 
-LAMS = (1.1, 2.0, 5.0, 20.0, 1000.0)
+LAMS, ALPHAS = (0.2, 0.5, 2.0, 5.0, 20.0), (0.5, 1.0, 2.0)
+COLOURS = ("#E69F00", "#000000", "#0072B2")
+LOSSES = ("0-1", "Brier", "log", "relative log")
+# The loss in the objective, and the loss whose AURC judges the ranking.
+CASES = (*((x, "0-1") for x in LOSSES), ("Brier", "Brier"), ("log", "log"))
 
 
-@jax.jit
-def sweep(reference: jax.Array, logits: jax.Array, labels: jax.Array) -> tuple[jax.Array, ...]:
-    """For each lam: the AURC of KL and of Bhattacharyya, and the share of infinite KL."""
-    error = jr.losses.at_labels(jr.losses.zero_one(logits), labels)
+@functools.partial(jax.jit, static_argnames="seeds")
+def sweep(reference: jax.Array, logits: jax.Array, labels: jax.Array, seeds: int) -> jax.Array:
+    """AURC, as [seed, loss, alpha, lam, (marginal, joint), judging loss]."""
+    plain = [f(logits) for f in (jr.losses.zero_one, jr.losses.brier, jr.losses.log_loss)]
+    tables = jnp.stack([*plain, jr.losses.relative_log_loss(reference, logits)])
+    judges = jnp.stack([jr.losses.at_labels(x, labels) for x in plain])
 
-    def at(lam: jax.Array) -> tuple[jax.Array, ...]:
-        kl, joint = jr.scores.kl_and_bhattacharyya(reference, logits, lam)
-        return jr.metrics.aurc(kl, error), jr.metrics.aurc(joint, error), jnp.isinf(kl).mean()
+    def areas(setting: tuple[jax.Array, ...]) -> jax.Array:
+        seed, loss, alpha, lam = setting
+        rows = jax.random.randint(jax.random.key(seed), labels.shape, 0, labels.size)
+        problem, divergence = (
+            (reference[rows], tables[loss][rows], lam),
+            jr.ideal.alpha_divergence(alpha),
+        )
+        ratios = (jr.ideal.marginal_log_ratio, jr.ideal.joint_log_ratio)
+        scores = [-ratio(*problem, divergence=divergence) for ratio in ratios]
+        return jnp.array([[jr.metrics.aurc(x, y[rows]) for y in judges] for x in scores])
 
-    return jax.vmap(at)(jnp.array(LAMS))
+    axes = jnp.arange(seeds), jnp.arange(len(LOSSES)), jnp.array(ALPHAS), jnp.array(LAMS)
+    grid = jnp.meshgrid(*axes, indexing="ij")
+    return jax.lax.map(areas, [x.ravel() for x in grid]).reshape(*grid[0].shape, 2, len(judges))
 
 
-def main(folder: Path) -> None:
-    labels, probs = np.load(folder / "labels.npy"), np.load(folder / "weak_probs.npy")
-    print("| Reference | Model | KL infinite | KL |", *(f"lam {lam:g} |" for lam in LAMS))
-    print("|---" * (4 + len(LAMS)) + "|")
-    for name in ("human_counts", "densenet_probs"):
-        reference = jr.logits_from_probs(np.load(folder / f"{name}.npy"))
-        for dtype in ("float32", "float16"):
-            kl, joint, infinite = sweep(
-                reference, jr.logits_from_probs(probs.astype(dtype)), labels
-            )
-            cells = (f"{x:.5f} |" for x in (kl[0], *joint))
-            print(f"| {name} | {dtype} | {infinite[0]:.0%} |", *cells)
+def cell(areas: np.ndarray) -> str:
+    """From [seed, (marginal, joint)], with a star where they differ by two standard deviations."""
+    change = areas[:, 1] / areas[:, 0] - 1
+    clear = abs(change.mean()) > max(2 * change.std(ddof=1), 0.005)
+    return f"{change.mean():+z.0%}{' *' if clear else ''}"
+
+
+def tabulate(found: dict[tuple[str, str], np.ndarray]) -> str:
+    rows = [
+        [*case, f"{alpha:g}", *(cell(areas[:, i, j]) for j in range(len(LAMS)))]
+        for case, areas in found.items()
+        for i, alpha in enumerate(ALPHAS)
+    ]
+    return running.table(["Loss", "Judged by", "alpha", *(f"lam {x:g}" for x in LAMS)], rows)
+
+
+def draw(found: dict[tuple[str, str], np.ndarray]) -> Figure:
+    figure = Figure(figsize=(12, 7.5), layout="constrained")
+    for ax, ((loss, judge), areas) in zip(figure.subplots(2, 3).flat, found.items(), strict=True):
+        for alpha, colour, mean in zip(ALPHAS, COLOURS, areas.mean(0), strict=True):
+            ax.plot(LAMS, mean[:, 0], "x--", color=colour, label=f"Marginal, alpha {alpha:g}")
+            ax.plot(LAMS, mean[:, 1], ".-", color=colour, label=f"Joint, alpha {alpha:g}")
+        ax.set(xscale="log", xlabel="λ", ylabel=f"AURC of the {judge} loss (lower is better)")
+        ax.set_title(f"Objective with the {loss} loss")
+    figure.legend(handles=figure.axes[0].lines, loc="outside lower center", ncols=len(ALPHAS))
+    return figure
+
+
+def main(data: Path | None, out: Path, quick: bool) -> None:
+    labels, votes, weak, _, _ = sources.classifiers(data, quick)
+    with jax.enable_x64(True):  # in float32, the ratios of confident rows would tie
+        reference, logits = (jr.logits_from_probs(np.float64(x)) for x in (votes, weak))
+        areas = np.asarray(sweep(reference, logits, labels, 2 if quick else 20))
+    found = {(x, y): areas[:, LOSSES.index(x), ..., LOSSES.index(y)] for x, y in CASES}
+    running.report(out / "marginal_and_joint", tabulate(found), draw(found))
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="the CIFAR-10H files; see docs/experiments.md")
-    main(parser.parse_args().folder)
+    main(**vars(running.parser(__doc__, "the CIFAR-10H folder", draws=True).parse_args()))

@@ -3,7 +3,6 @@
 Every figure is from the held-out half of the rows, and a mean over the splits.
 """
 
-import argparse
 import csv
 import itertools
 from pathlib import Path
@@ -11,12 +10,19 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+import running
+import sources
 
 import jaxreject as jr
 from jaxreject import cascades
 
 BUDGETS, QUANTILES, FEW_ROWS, DELTA = 12, 20, 300, 0.1
 TASKS = ("rafdb", "imdb", "yelp", "mmlu", "arc", "cifar10h")
+PAIRS = {
+    "imdb": ["amazon", "google"],
+    "rafdb": ["github_cnn", "microsoft"],
+    "simulated": ["weak", "strong"],
+}
 
 
 class Task(NamedTuple):
@@ -41,13 +47,18 @@ class Task(NamedTuple):
         return int(self.error.mean(0).argmin())
 
 
+def of_classifiers(models: sources.Classifiers) -> Task:
+    probs = np.stack([models.weak, models.middle, models.strong], 1)
+    score = np.asarray(jr.scores.error_log_odds(jr.logits_from_probs(probs)))
+    error = 1.0 * (probs.argmax(-1) != models.labels[:, None])
+    return Task(
+        ["weak", "middle", "strong"], score, np.array([1.0, 5, 25]), probs.argmax(-1), error
+    )
+
+
 def load(folder: Path, name: str) -> Task:
     if name == "cifar10h":
-        names = ["weak", "resnet110", "densenet"]
-        probs = np.stack([np.load(folder / name / f"{x}_probs.npy") for x in names], 1)
-        score = np.asarray(jr.scores.error_log_odds(jr.logits_from_probs(probs)))
-        error = probs.argmax(-1) != np.load(folder / name / "labels.npy")[:, None]
-        return Task(names, score, np.array([1.0, 5, 25]), probs.argmax(-1), error * 1.0)
+        return of_classifiers(sources.classifiers(folder / name))
     with open(folder / "priced/prices.csv") as file:
         prices = {x["model"]: float(x["price"]) for x in csv.DictReader(file) if x["task"] == name}
     table = np.genfromtxt(folder / f"priced/{name}.csv", delimiter=",", names=True)
@@ -139,9 +150,9 @@ def frontiers(tasks: dict[str, Task], seeds: range) -> None:
 
 
 def budgets(tasks: dict[str, Task], seeds: range) -> None:
-    given = np.array([2.5, 5, 10])
-    found = np.array([learned(*halves(tasks["rafdb"], x), given, x) for x in seeds])
-    print("| Budget on rafdb | Accuracy | Price | Most in one split |\n|---|---|---|---|")
+    given, (name, task) = np.array([2.5, 5, 10]), next(iter(tasks.items()))
+    found = np.array([learned(*halves(task, x), given, x) for x in seeds])
+    print(f"| Budget on {name} | Accuracy | Price | Most in one split |\n|---|---|---|---|")
     for budget, (price, error) in zip(given, found.transpose(1, 2, 0), strict=True):
         figures = 100 * (1 - error.mean()), price.mean(), price.max()
         print(f"| {budget:g} |", *(f"{x:.2f} |" for x in figures))
@@ -175,7 +186,7 @@ def avoided(task: Task, pair: list[str], seed: int) -> tuple[float, float]:
 
 def agreement(tasks: dict[str, Task], seeds: range) -> None:
     print("| Task | From | To | Calls avoided | Agreement |\n|---|---|---|---|---|")
-    for name, *pair in (("imdb", "amazon", "google"), ("rafdb", "github_cnn", "microsoft")):
+    for name, pair in ((x, PAIRS[x]) for x in PAIRS if x in tasks):
         found = np.mean([avoided(tasks[name], pair, x) for x in seeds], 0)
         print("|", *(f"{x} |" for x in (name, *pair)), *(f"{x:.1%} |" for x in found))
 
@@ -183,12 +194,14 @@ def agreement(tasks: dict[str, Task], seeds: range) -> None:
 TABLES = {x.__name__: x for x in (frontiers, budgets, certificates, agreement)}
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="holds priced/ and cifar10h/; see the docs")
+    parser = running.parser(__doc__, "the folder of priced/ and cifar10h/")
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
     parser.add_argument("--splits", type=int, default=5)
     arguments = parser.parse_args()
-    loaded = {name: load(arguments.folder, name) for name in TASKS}
+    if arguments.data is None:
+        loaded = {"simulated": of_classifiers(sources.classifiers(None, arguments.quick))}
+    else:
+        loaded = {name: load(arguments.data, name) for name in TASKS}
     for table in arguments.tables:
-        TABLES[table](loaded, range(arguments.splits))
+        TABLES[table](loaded, range(1 if arguments.quick else arguments.splits))
         print(flush=True)

@@ -1,16 +1,17 @@
-"""Which loss to estimate a ratio with: covariate shift, a step weight, and ranking on MAGIC."""
+"""Which loss to estimate a ratio with: covariate shift, a step weight, and ranking."""
 
-import argparse
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import running
+import sources
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from jaxreject import ratio
 
-KEY, SEEDS = jax.random.key(0), 20
+KEY = jax.random.key(0)
 LOSSES = (
     ratio.LOGISTIC,
     ratio.EXPONENTIAL,
@@ -22,10 +23,10 @@ LOSSES = (
 )
 
 
-def covariate_shift() -> None:
+def covariate_shift(seeds: int, losses: tuple[ratio.ProperLoss, ...]) -> None:
     """A line fitted to y = x^3 - x, trained on N(0.5, 0.5^2) and tested on N(0, 0.3^2)."""
     errors: dict[str, list[float]] = {}
-    for seed in range(SEEDS):
+    for seed in range(seeds):
         rng = np.random.default_rng(seed)
         train, test = rng.normal(0.5, 0.5, 200), rng.normal(0, 0.3, 200)
         y = train**3 - train + rng.normal(0, 0.3, 200)
@@ -34,7 +35,7 @@ def covariate_shift() -> None:
             "none": np.ones(200),
             "true ratio": np.exp(2 * (train - 0.5) ** 2 - train**2 / 0.18),
         }
-        weights |= {loss.name: ratio.fit(p, q, key=KEY, loss=loss).ratio(q) for loss in LOSSES}
+        weights |= {loss.name: ratio.fit(p, q, key=KEY, loss=loss).ratio(q) for loss in losses}
         weights |= {
             f.__name__: f(test, train, key=KEY).ratio(train) for f in (ratio.ulsif, ratio.kliep)
         }
@@ -48,7 +49,7 @@ def covariate_shift() -> None:
         print(f"| {name} | {np.median(values):.4f} | {np.max(values):.4f} |")
 
 
-def step_weight() -> None:
+def step_weight(seeds: int) -> None:
     """A log-linear model of a ratio that is not log-linear, judged where the ratio is near 1/2."""
     step = ratio.from_weight(
         lambda r: jnp.where((r > 0.4) & (r < 0.625), 50.0, 1.0) / (r * (1 + r))
@@ -56,7 +57,7 @@ def step_weight() -> None:
     print("\n| Loss | Log-ratio error near 1/2 | Everywhere |\n|---|---|---|")
     for name, loss in (("logistic", ratio.LOGISTIC), ("logistic, 50 times near 1/2", step)):
         errors = []
-        for seed in range(SEEDS):
+        for seed in range(seeds):
             rng = np.random.default_rng(seed)
             p, q = rng.beta(4, 1, 5000), rng.random(5000)
             x = rng.random(5000)
@@ -66,11 +67,9 @@ def step_weight() -> None:
         print(f"| {name} |", *(f"{x:.3f} |" for x in np.mean(errors, 0)))
 
 
-def ranking(path: Path) -> None:
-    table = np.loadtxt(path, str, delimiter=",")
-    x, positive = table[:, :-1].astype(float), table[:, -1] == "g"
+def ranking(x: np.ndarray, positive: np.ndarray, splits: int) -> None:
     figures: dict[str, list] = {"logistic": [], "linear LSIF": []}
-    for seed in range(10):
+    for seed in range(splits):
         train, test = np.split(np.random.default_rng(seed).permutation(len(x)), [2 * len(x) // 3])
         samples = x[train][positive[train]], x[train][~positive[train]]
         scores = (
@@ -86,10 +85,12 @@ def ranking(path: Path) -> None:
         print(f"| {name} |", *(f"{x:.4f} |" for x in np.mean(values, 0)))
 
 
+def main(data: Path | None, quick: bool) -> None:
+    seeds, splits, losses = (1, 1, LOSSES[:1]) if quick else (20, 10, LOSSES)
+    covariate_shift(seeds, losses)
+    step_weight(seeds)
+    ranking(*sources.two_classes(data), splits)
+
+
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("magic", type=Path, help="magic.csv; see docs/experiments.md")
-    path = parser.parse_args().magic
-    covariate_shift()
-    step_weight()
-    ranking(path)
+    main(**vars(running.parser(__doc__, "magic.csv").parse_args()))

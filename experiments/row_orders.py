@@ -1,14 +1,15 @@
 """How often the certificate of `workflow.fit` breaks, whatever the order of the file's rows."""
 
-import argparse
 from typing import Any
 
 import numpy as np
+import running
 
 from jaxreject import workflow
 
 RISK, DELTA, POPULATION = 0.1, 0.05, 2000
 ORDERS = ("shuffled", "by label", "by score")
+CASES = (("flat", 100), ("flat", 400), ("tied", 400), ("tied", 3000))
 CHOICES = {
     "plain": {},
     "calibrate": {"calibrate": True},
@@ -45,11 +46,12 @@ def broken(name: str, rows: int, order: str, draws: int, **choices: Any) -> floa
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = running.parser(__doc__)
     parser.add_argument("--draws", type=int, default=200)
-    draws = parser.parse_args().draws
+    arguments = parser.parse_args()
+    draws = 1 if arguments.quick else arguments.draws
     print("| Scores | Rows | Order |", *(f"{x} |" for x in CHOICES), "\n" + "|---" * 7 + "|")
-    for name, rows in (("flat", 100), ("flat", 400), ("tied", 400), ("tied", 3000)):
+    for name, rows in CASES[:1] if arguments.quick else CASES:
         for order in ORDERS:
             found = (broken(name, rows, order, draws, **x) for x in CHOICES.values())
             print(f"| {name} | {rows} | {order} |", *(f"{x:.3f} |" for x in found), flush=True)

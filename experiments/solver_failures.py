@@ -1,9 +1,8 @@
 """Whether a solver ever says that it has converged on a wrong answer, in float32."""
 
-import argparse
-
 import jax
 import numpy as np
+import running
 from scipy import optimize
 
 from jaxreject import ideal
@@ -56,7 +55,7 @@ def error(found: np.ndarray, true: np.ndarray) -> float:
 def survey(problems: int) -> dict[str, tuple[int, int, float]]:
     """For each solver: how often it converged, how often wrongly, and its worst error then."""
     found = {}
-    for solver in (ideal.descend, ideal.bisect):
+    for solver in (ideal.descend, ideal.bisect, ideal.newton):
         solve = jax.jit(lambda *x, s=solver: s(*x[:3], divergence=ideal.alpha_divergence(x[3])))
         answers = ((solve(*x), x) for x in map(problem, range(problems)))
         errors = np.array(
@@ -67,8 +66,11 @@ def survey(problems: int) -> dict[str, tuple[int, int, float]]:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = running.parser(__doc__)
     parser.add_argument("--problems", type=int, default=5000)
+    arguments = parser.parse_args()
     print("| Solver | Converged | And wrong | Worst error when converged |\n|---|---|---|---|")
-    for name, (converged, wrong, worst) in survey(parser.parse_args().problems).items():
+    for name, (converged, wrong, worst) in survey(
+        20 if arguments.quick else arguments.problems
+    ).items():
         print(f"| {name} | {converged} | {wrong} | {worst:.0e} |")

@@ -1,6 +1,5 @@
 """Gradients through rejection: learning lam and a threshold, and training a classifier."""
 
-import argparse
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import running
+import sources
 from flax import linen
 from sklearn.datasets import load_digits
 
@@ -86,14 +87,13 @@ def report(title: str, runs: list[dict[str, jax.Array]]) -> None:
         print(f"| {name} | {values.mean():.4f} ± {values.std(ddof=1) / len(runs) ** 0.5:.4f} |")
 
 
-def main(folder: Path) -> None:
-    reference, logits = (
-        jr.logits_from_probs(np.load(folder / f"{x}.npy")) for x in ("human_counts", "weak_probs")
-    )
-    rows = reference, logits, logits.argmax(-1) != np.load(folder / "labels.npy")
+def main(data: Path | None, quick: bool) -> None:
+    models = sources.classifiers(data, quick)
+    reference, logits = jr.logits_from_probs(models.votes), jr.logits_from_probs(models.weak)
+    rows = reference, logits, logits.argmax(-1) != models.labels
     images, labels = load_digits(return_X_y=True)
     first, second = [], []
-    for seed in range(SEEDS):
+    for seed in range(2 if quick else SEEDS):
         rng = np.random.default_rng(seed)
         halves = np.array_split(rng.permutation(len(logits)), 2)
         first.append(choose_lam(*(tuple(x[half] for x in rows) for half in halves)))
@@ -106,6 +106,4 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="the CIFAR-10H files; see docs/experiments.md")
-    main(parser.parse_args().folder)
+    main(**vars(running.parser(__doc__, "the CIFAR-10H folder").parse_args()))

@@ -1,13 +1,12 @@
 """Token-level deferral from distilgpt2 to gpt2, judged by the cascade's log-loss."""
 
-import argparse
 from pathlib import Path
+from pydoc_data.topics import topics
 
 import jax
 import numpy as np
-import torch
+import running
 from safetensors.numpy import save_file
-from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import jaxreject as jr
 
@@ -33,6 +32,9 @@ def summarise(logits: jax.Array, reference: jax.Array, labels: jax.Array) -> dic
 
 
 def score_text(paragraphs: list[str], save: Path | None) -> list[Tokens]:
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
     tokenizer = AutoTokenizer.from_pretrained(MODELS[0])
     tokenizer.pad_token = tokenizer.eos_token
     small, large = (AutoModelForCausalLM.from_pretrained(name).eval() for name in MODELS)
@@ -89,10 +91,13 @@ def shares_won(train: Tokens, test: Tokens) -> dict[str, np.ndarray]:
     return {name: (risk[0] - risk[at]) / (risk[0] - risk[-1]) for name, risk in curves.items()}
 
 
-def main(text: Path, limit: int, save: Path | None) -> None:
-    paragraphs = [" ".join(x.split()) for x in text.read_text("utf-8").split("\n\n")]
+def main(text: Path | None, limit: int, save: Path | None, quick: bool) -> None:
+    whole = text.read_text("utf-8") if text else "\n\n".join(topics.values())
+    paragraphs = [" ".join(x.split()) for x in whole.split("\n\n")]
     paragraphs = list(dict.fromkeys(x for x in paragraphs if len(x.split()) >= 20))
-    order = np.random.default_rng(0).permutation(len(paragraphs))[:limit]
+    order = np.random.default_rng(0).permutation(len(paragraphs))[
+        : FOLDS * BATCH if quick else limit
+    ]
     if order.size < FOLDS * BATCH:
         raise SystemExit(f"give {FOLDS * BATCH} paragraphs of 20 words, between blank lines")
     batches = score_text([paragraphs[i] for i in order], save)
@@ -109,8 +114,9 @@ def main(text: Path, limit: int, save: Path | None) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("text", type=Path, help="UTF-8 text, with blank lines between paragraphs")
+    parser = running.parser(__doc__)
+    words = "UTF-8 text, with blank lines between paragraphs (Python's help topics)"
+    parser.add_argument("text", type=Path, nargs="?", help=words)
     parser.add_argument("--limit", type=int, default=900, help="paragraphs to use (900)")
     parser.add_argument("--save", type=Path, help="a .safetensors file for the first batch")
     main(**vars(parser.parse_args()))

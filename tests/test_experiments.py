@@ -1,0 +1,51 @@
+"""Every experiment runs on data of its own making, and prints whole tables."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import oracles
+import pytest
+import token_deferral
+from matplotlib.image import imread
+
+FOLDER = Path(__file__).resolve().parents[1] / "experiments"
+SCRIPTS = sorted(x.stem for x in FOLDER.glob("*.py") if "__main__" in x.read_text("utf-8"))
+DRAWING = ("learned_deferral", "marginal_and_joint")
+
+
+def assert_whole_tables(out):
+    tables = re.findall(r"^\|.*\n\|---.*\n(?:\|.*\n)+", out, re.M)
+    assert tables, out
+    for lines in map(str.splitlines, tables):
+        assert len({x.count("|") for x in lines}) == 1, out
+        assert not [x for x in lines if re.search(r"\b(nan|inf)\b", x) and "cvxpy" not in x], out
+
+
+@pytest.mark.parametrize("name", [x for x in SCRIPTS if x != "token_deferral"])
+def test_a_quick_run(name, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", [name, "--quick"])
+    runpy.run_path(str(FOLDER / f"{name}.py"), run_name="__main__")
+    assert_whole_tables(out := capsys.readouterr().out)
+    if name in DRAWING:
+        assert Path(f"out/experiments/{name}.md").read_text("utf-8") == out
+        assert imread(f"out/experiments/{name}.png").std() > 0
+
+
+def test_token_deferral_on_simulated_language_models(monkeypatch, capsys):
+    def score_text(paragraphs, save):
+        assert len(paragraphs) == 24
+        batches = []
+        for seed in range(3):
+            logits, labels, reference = oracles.outputs(400, 20, seed)
+            found = token_deferral.summarise(logits, reference, labels)
+            batches.append(found | {"hidden state": np.c_[found["probabilities"], logits]})
+        return batches
+
+    monkeypatch.setattr(token_deferral, "score_text", score_text)
+    token_deferral.main(None, 900, None, quick=True)
+    assert_whole_tables(out := capsys.readouterr().out)
+    assert float(re.search(r"^\| kl \|.*\| (.*) \|$", out, re.M)[1]) > 0.6
