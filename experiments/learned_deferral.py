@@ -19,17 +19,6 @@ from jaxreject import surrogates
 LAM, DEFERRED, NOISE, PAYOFF = 2.0, 0.3, 0.3, 2.0
 HIDDEN, BATCH, ROUND = 32, 256, 20
 SETTINGS = ("Plain expert", "Specialist", "Plain, noisy labels", "Specialist, noisy labels")
-METHODS = (
-    "fit_to_expert",
-    "fit_to_reference",
-    "Confidence",
-    "Regression",
-    "Two-stage",
-    "Softmax",
-    "One-vs-all",
-    "Gambler",
-    "SelectiveNet",
-)
 
 
 class Rows(NamedTuple):
@@ -79,16 +68,37 @@ def trained(loss: Callable, rows: Rows, key: jax.Array, steps: int) -> dict[str,
     return jax.tree.map(lambda x: x[risks.argmin()], averages)
 
 
-ON_A_SCORE = {
-    "Regression": lambda g, x: (g[:, -1] - (x.errors[0] - x.errors[1])) ** 2,
-    "Two-stage": lambda g, x: surrogates.two_stage(g[:, -1], *x.errors),
-    "SelectiveNet": lambda g, x: surrogates.selective_net(g[:, -1], x.errors[0], 1 - DEFERRED),
+def last(outputs: jax.Array, _: Rows) -> jax.Array:
+    return outputs[:, -1]
+
+
+def gain(chances: jax.Array, rows: Rows) -> jax.Array:
+    """The expert's estimated chance of being right, less the model's."""
+    return chances[:, -1] - jr.losses.at_labels(chances[:, :-1], rows.logits.argmax(-1))
+
+
+# For each: the loss of the network's outputs g on rows x, and the score that it gives them.
+BASELINES = {
+    "Regression": (lambda g, x: (g[:, -1] - (x.errors[0] - x.errors[1])) ** 2, last),
+    "Two-stage": (lambda g, x: surrogates.two_stage(g[:, -1], *x.errors), last),
+    "Softmax": (
+        lambda g, x: surrogates.softmax(g, x.labels, 1 - x.errors[1]),
+        lambda g, x: gain(jnp.exp(g - jax.nn.logsumexp(g[:, :-1], -1, keepdims=True)), x),
+    ),
+    "One-vs-all": (
+        lambda g, x: surrogates.one_vs_all(g, x.labels, 1 - x.errors[1]),
+        lambda g, x: gain(jax.nn.sigmoid(g), x),
+    ),
+    "Gambler": (
+        lambda g, x: surrogates.gambler(g, x.labels, PAYOFF),
+        lambda g, x: last(jax.nn.log_softmax(g), x),
+    ),
+    "SelectiveNet": (
+        lambda g, x: surrogates.selective_net(g[:, -1], x.errors[0], 1 - DEFERRED),
+        last,
+    ),
 }
-ON_LOGITS = {
-    "Softmax": lambda g, x: surrogates.softmax(g, x.labels, 1 - x.errors[1]),
-    "One-vs-all": lambda g, x: surrogates.one_vs_all(g, x.labels, 1 - x.errors[1]),
-    "Gambler": lambda g, x: surrogates.gambler(g, x.labels, PAYOFF),
-}
+METHODS = ("fit_to_expert", "fit_to_reference", "Confidence", *BASELINES)
 
 
 def scores(train: Rows, test: Rows, key: jax.Array, steps: int) -> dict[str, jax.Array]:
@@ -103,10 +113,8 @@ def scores(train: Rows, test: Rows, key: jax.Array, steps: int) -> dict[str, jax
         "fit_to_reference": to_reference.score(test.features),
         "Confidence": jr.scores.least_confidence(test.logits),
     }
-    for name, loss in (ON_A_SCORE | ON_LOGITS).items():
-        outputs = network(trained(loss, train, key, steps), test.features)
-        kept = jr.losses.at_labels(outputs[:, :-1], test.logits.argmax(-1))
-        found[name] = outputs[:, -1] - kept if name in ON_LOGITS else outputs[:, -1]
+    for name, (loss, score) in BASELINES.items():
+        found[name] = score(network(trained(loss, train, key, steps), test.features), test)
     return found
 
 

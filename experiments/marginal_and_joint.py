@@ -55,7 +55,11 @@ def tabulate(found: dict[tuple[str, str], np.ndarray]) -> str:
         for case, areas in found.items()
         for i, alpha in enumerate(ALPHAS)
     ]
-    return running.table(["Loss", "Judged by", "alpha", *(f"lam {x:g}" for x in LAMS)], rows)
+    changes = running.table(["Loss", "Judged by", "alpha", *(f"lam {x:g}" for x in LAMS)], rows)
+    under_kl = {case: areas[:, ALPHAS.index(1)].mean(0) for case, areas in found.items()}
+    rows = [[*case, *(f"{x:.5f}" for x in areas.min(0))] for case, areas in under_kl.items()]
+    levels = running.table(["Loss", "Judged by", "Marginal", "Joint, at its best lam"], rows)
+    return f"{changes}\n\n{levels}"
 
 
 def draw(found: dict[tuple[str, str], np.ndarray]) -> Figure:
@@ -66,6 +70,7 @@ def draw(found: dict[tuple[str, str], np.ndarray]) -> Figure:
             ax.plot(LAMS, mean[:, 1], ".-", color=colour, label=f"Joint, alpha {alpha:g}")
         ax.set(xscale="log", xlabel="λ", ylabel=f"AURC of the {judge} loss (lower is better)")
         ax.set_title(f"Objective with the {loss} loss")
+        ax.set_yscale("log" if areas.max() > 10 * areas.min() else "linear")
     figure.legend(handles=figure.axes[0].lines, loc="outside lower center", ncols=len(ALPHAS))
     return figure
 

@@ -1,8 +1,9 @@
 """Training losses for a model that may defer or abstain: the usual baselines.
 
 Where there are logits, they have shape [..., classes + 1], and the last one is for deferring.
-Defer where it is the largest: `logits[..., -1] - logits[..., :-1].max(-1)` is the score, with a
-threshold of 0. `expert_correct` says whether the expert is right on a row, or how likely it is.
+Defer where it is the largest. To defer a fixed share of rows, rank by the chances that each
+function's minimum gives, and not by a difference of logits. `expert_correct` says whether the
+expert is right on a row, or how likely it is.
 """
 
 import jax
