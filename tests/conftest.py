@@ -1,3 +1,4 @@
+import gc
 import json
 from pathlib import Path
 
@@ -7,6 +8,15 @@ import pytest
 from jaxreject import cli
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+MAPS = Path("/proc/self/maps")
+
+
+@pytest.fixture(autouse=True)
+def room_to_compile():
+    """Compiled code holds memory mappings, and XLA crashes at Linux's limit of 65,530."""
+    if MAPS.exists() and MAPS.read_bytes().count(b"\n") > 25_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture

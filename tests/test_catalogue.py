@@ -51,7 +51,8 @@ def compare(*inputs, **options):
 
 
 def test_the_catalogue_holds_every_score_of_the_library():
-    assert set(jr.scores.__all__) - set(catalogue.CATALOGUE) == {"kl_and_bhattacharyya"}
+    a_pair, needs_an_ensemble = "kl_and_bhattacharyya", "mutual_information"
+    assert set(jr.scores.__all__) - set(catalogue.CATALOGUE) == {a_pair, needs_an_ensemble}
 
 
 @pytest.mark.parametrize("reference", [REFERENCE, None])
