@@ -126,6 +126,9 @@ def test_the_gradient_in_a_marginal_whose_constraints_repeat_the_mass():
 
     logits = np.linspace(0, 1, 10)
     assert_allclose(jax.jit(jax.grad(value))(logits), jax.grad(closed_form)(logits), atol=1e-9)
+    batch = np.stack([logits, -logits])
+    found, exact = (jax.jit(jax.vmap(jax.hessian(f)))(batch) for f in (value, closed_form))
+    assert_allclose(found, exact, atol=1e-9)
 
 
 @pytest.mark.parametrize(

@@ -134,7 +134,8 @@ def optimum(problem: Problem, u: Array) -> Array:
 
     That system is diagonal but for one constraint, so no iterate is kept and no matrix is formed.
     """
-    return u
+    # JAX cannot batch a derivative whose value is not batched, so the value must read the loss too.
+    return jnp.where(jnp.isnan(problem.loss), jnp.nan, u)
 
 
 @optimum.defjvp
