@@ -36,6 +36,11 @@ def finite_or_zero(x: Array) -> Array:
     return jnp.where(jnp.isfinite(x), x, 0)
 
 
+def matmul(a: Array, b: Array) -> Array:
+    # Accelerators round the factors of a product to a few digits unless told not to.
+    return jnp.matmul(a, b, precision="highest")
+
+
 def unmasked(logits: Array) -> Array:
     """With -inf for the least finite value of the dtype, which is how many models mask a class."""
     return jnp.where(logits == jnp.finfo(logits.dtype).min, -jnp.inf, logits)

@@ -68,10 +68,8 @@ def _bisect(
 
 def _range(problem: Problem) -> tuple[Array, Array]:
     """Bounds on u. The best cell has the largest ratio, and cannot hold more than all of Q."""
-    reach, ones = (
-        _problem.reach(problem.divergence, problem.loss.dtype),
-        jnp.ones_like(problem.loss),
-    )
+    reach = _problem.reach(problem.divergence, problem.loss.dtype)
+    ones = jnp.ones_like(problem.loss)
     return -reach * ones, jnp.minimum(1 - problem.log_p[problem.best], reach) * ones
 
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreject._core import checks, sharding
-from jaxreject._core.numerics import finite_or_zero
+from jaxreject._core.numerics import finite_or_zero, matmul
 from jaxreject.ideal._newton_steps import Iterate
 from jaxreject.ideal._problem import Problem
 
@@ -26,7 +26,7 @@ class Constraints(NamedTuple):
     targets: Array
 
     def tilt(self, multipliers: Array) -> Array:
-        return _matmul(self.features - self.targets[None], multipliers)
+        return matmul(self.features - self.targets[None], multipliers)
 
     def tilted(self, problem: Problem, multipliers: Array) -> Problem:
         return problem.with_loss(problem.loss - self.tilt(multipliers))
@@ -128,7 +128,7 @@ def implicit(surplus: Callable[[Array], Array], multipliers: Array) -> Array:
         # Constraints may repeat each other, as a full set of indicators repeats the mass.
         scaled = scale[:, None] * matrix * scale[None]
         inverse = jnp.linalg.pinv(scaled, rtol=_rounding(y), hermitian=True)
-        return scale * _matmul(inverse, scale * y)
+        return scale * matmul(inverse, scale * y)
 
     return lax.custom_root(surplus, multipliers, lambda _, known: known, divide)
 
@@ -142,10 +142,10 @@ def _assess(
     give = jnp.where(held, 1 / problem.stiffness(finite_or_zero(found.u)), 0)
     # Near a pole the best cell has nearly all the weight, so its features come off exactly.
     offsets, weight = constraints.features - constraints.features[problem.best][None], q * give
-    centred = offsets - _matmul(weight / weight.sum(), offsets)[None]
+    centred = offsets - matmul(weight / weight.sum(), offsets)[None]
     surplus = constraints.surplus(q)
-    direction = _damped_solve(_matmul(centred.T * weight[None], centred), -surplus)
-    change = jnp.abs(give * _matmul(centred, direction)).max()
+    direction = _damped_solve(matmul(centred.T * weight[None], centred), -surplus)
+    change = jnp.abs(give * matmul(centred, direction)).max()
     error = jnp.maximum(found.error, jnp.maximum(change, _miss(constraints, q)))
     return _Point(multipliers, found.u, surplus, direction, error)
 
@@ -155,22 +155,22 @@ def _damped_solve(curvature: Array, shortfall: Array) -> Array:
     size = jnp.diag(curvature)
     scale = lax.rsqrt(jnp.where(size > 0, size, 1))
     values, vectors = jnp.linalg.eigh(scale[:, None] * curvature * scale[None])
-    along = _matmul(scale * shortfall, vectors) / jnp.maximum(values, _rounding(size))
-    return scale * _matmul(vectors, along)
+    along = matmul(scale * shortfall, vectors) / jnp.maximum(values, _rounding(size))
+    return scale * matmul(vectors, along)
 
 
 def _miss(constraints: Constraints, q: Array) -> Array:
     """The largest surplus beyond rounding, relative to its feature's spread about the target."""
     features, targets = constraints
-    spread = _matmul(q, jnp.abs(features - targets[None]))
-    rounding = 8 * jnp.finfo(q.dtype).eps * _matmul(q, jnp.abs(features))
+    spread = matmul(q, jnp.abs(features - targets[None]))
+    rounding = 8 * jnp.finfo(q.dtype).eps * matmul(q, jnp.abs(features))
     beyond = jnp.abs(constraints.surplus(q)) - rounding
     return jnp.where(beyond <= 0, 0, beyond / spread).max()
 
 
 def _separates(constraints: Constraints, problem: Problem, direction: Array) -> Array:
     """Whether every cell falls short of the targets along a direction, so that any Q must."""
-    size = _matmul(jnp.abs(constraints.features), jnp.abs(direction))
+    size = matmul(jnp.abs(constraints.features), jnp.abs(direction))
     return (~problem.live | (constraints.tilt(direction) < -_rounding(size) * size)).all()
 
 
@@ -181,7 +181,3 @@ def _spread(constraints: Constraints, problem: Problem, multipliers: Array) -> A
 
 def _rounding(like: Array) -> float:
     return float(jnp.finfo(like.dtype).eps) ** 0.75
-
-
-def _matmul(a: Array, b: Array) -> Array:
-    return jnp.matmul(a, b, precision="highest")

@@ -11,9 +11,9 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxreject._core import checks, sharding, undifferentiable
-from jaxreject._core.numerics import logsumexp
+from jaxreject._core.numerics import logsumexp, matmul
 from jaxreject.ratio import _samples
-from jaxreject.ratio._linear import check_ridge, matmul, solve_symmetric
+from jaxreject.ratio._linear import check_ridge, solve_symmetric
 
 _WIDTHS = 2.0 ** np.arange(-3.5, 1.1, 0.5)  # times the median distance to a centre
 _RIDGES = 10.0 ** np.arange(-3, 1.1, 0.5)

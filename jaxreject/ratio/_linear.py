@@ -8,6 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxreject._core import checks
+from jaxreject._core.numerics import matmul
 from jaxreject.ratio import _samples
 
 
@@ -40,11 +41,6 @@ def linear_lsif(
 
 def check_ridge(ridge: ArrayLike) -> Array:
     return checks.scalar("ridge", checks.finite_non_negative("ridge", ridge))
-
-
-def matmul(a: Array, b: Array) -> Array:
-    # Accelerators round the factors of a product to a few digits unless told not to.
-    return jnp.matmul(a, b, precision="highest")
 
 
 def solve_symmetric(matrix: Array, target: Array) -> Array:

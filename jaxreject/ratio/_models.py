@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreject.ratio._linear import matmul
+from jaxreject._core.numerics import matmul
 
 # (trained parameters, fixed state, rows) -> one output a row
 Apply = Callable[[Any, Any, Array], Array]

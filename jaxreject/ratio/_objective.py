@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreject._core import checks, weighting
+from jaxreject._core import weighting
 from jaxreject._core.numerics import promote
 from jaxreject.ratio._losses import Elementwise, ProperLoss
 
@@ -30,8 +30,12 @@ def objective(
     >>> print(objective(ratio.LSIF, [0.0, 0.0], [0.0]))
     -0.5
     """
-    on_p, p_weights = _sample("numerator", numerator_log_ratio, numerator_weights)
-    on_q, q_weights = _sample("denominator", denominator_log_ratio, denominator_weights)
+    on_p, p_weights = weighting.with_arrays(
+        numerator_weights, numerator_log_ratio=numerator_log_ratio
+    )
+    on_q, q_weights = weighting.with_arrays(
+        denominator_weights, denominator_log_ratio=denominator_log_ratio
+    )
     return _of_samples(check_loss(loss), on_p, on_q, p_weights, q_weights)
 
 
@@ -50,14 +54,6 @@ def evaluate(
         return (weights * partial(loss.score(z))).sum() / jnp.where(weights.any(), weights.sum(), 1)
 
     return mean(loss.positive, on_p, p_weights) + mean(loss.negative, on_q, q_weights)
-
-
-def _sample(
-    name: str, log_ratio: ArrayLike, weights: ArrayLike | None
-) -> tuple[Array, Array | None]:
-    (z,) = checks.same_shape(**{f"{name}_log_ratio": log_ratio})
-    found = weighting.checked(weights, z.shape)
-    return weighting.cleared(found, name, z), found
 
 
 @functools.partial(jax.jit, static_argnames="loss")
