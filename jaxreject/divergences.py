@@ -180,24 +180,24 @@ def _pair(p: ArrayLike, q: ArrayLike, axis: int, where: ArrayLike | None) -> tup
     return jnp.where(mask, p, -jnp.inf), jnp.where(mask, q, -jnp.inf)
 
 
-def _totals(p: Array, q: Array, skew: ArrayLike) -> kernel.Totals:
+def _exponents(p: Array, q: Array, skew: ArrayLike) -> tuple[Array, Array]:
     skew = jnp.asarray(skew, working_dtype(p, q))
-    return kernel.totals(p, q, skew, 1 - skew)
+    return skew, 1 - skew
 
 
 @jax.jit
 def _kl(p: Array, q: Array) -> Array:
-    return _totals(p, q, 1.0).kl
+    return kernel.divergences(p, q, *_exponents(p, q, 1.0))[0]
 
 
 @jax.jit
 def _bhattacharyya(p: Array, q: Array, skew: Array) -> Array:
-    return _totals(p, q, skew).bhattacharyya
+    return kernel.divergences(p, q, *_exponents(p, q, skew))[1]
 
 
 @jax.jit
 def _renyi(p: Array, q: Array, order: Array) -> Array:
-    return _totals(p, q, order).renyi
+    return kernel.totals(p, q, *_exponents(p, q, order)).renyi
 
 
 @jax.jit

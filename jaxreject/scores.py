@@ -4,13 +4,15 @@ The reference (true posterior, human votes, a stronger model) comes first, as lo
 is no distribution scores NaN, which every rejector rejects.
 """
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
 from jaxreject import divergences
-from jaxreject._core import blocks, checks, kernel, tilt
+from jaxreject._core import blocks, checks, kernel, native, tilt
 from jaxreject._core.numerics import finite_or_zero, logsumexp, softmax_parts, working_dtype
 
 __all__ = [
@@ -213,8 +215,8 @@ def _joint(reference: Array, loss: Array, lam: Array) -> Array:
 def _kl_and_bhattacharyya(reference: Array, logits: Array, lam: Array) -> tuple[Array, Array]:
     lam = lam.astype(working_dtype(reference, logits))
     skew = jnp.where(lam < 2, (lam - 1) / lam, 1 - 1 / lam)
-    totals = kernel.totals(reference, logits, skew, 1 / lam)
-    return totals.kl, totals.bhattacharyya
+    kl, distance = kernel.divergences(reference, logits, skew, 1 / lam)
+    return kl, distance
 
 
 @jax.jit
@@ -228,40 +230,50 @@ def _expected_error(reference: Array, logits: Array, axis: int) -> Array:
     return parts.or_nan(_mean_loss(reference, (~parts.is_top).astype(logits.dtype), axis))
 
 
-@blocks.rowwise
+def _confidence_score(fn: Callable[[Array, int], Array]) -> Callable[[Array], Array]:
+    """As `blocks.rowwise`, for the definition of a native kernel of the same name."""
+    blocked, name = blocks.rowwise(fn), fn.__name__.lstrip("_")
+
+    def definition(logits: Array) -> tuple[Array]:
+        return (blocked(logits),)
+
+    return jax.jit(lambda logits: native.rowwise(name, definition, (logits,))[0])
+
+
+@_confidence_score
 def _least_confidence(logits: Array, axis: int) -> Array:
     parts = softmax_parts(logits, axis)
     return parts.or_nan(parts.tail / (1 + parts.tail))
 
 
-@blocks.rowwise
+@_confidence_score
 def _error_log_odds(logits: Array, axis: int) -> Array:
     parts = softmax_parts(logits, axis)
     return parts.or_nan(logsumexp(jnp.where(parts.is_top, -jnp.inf, parts.gaps), axis, True))
 
 
-@blocks.rowwise
+@_confidence_score
 def _gini(logits: Array, axis: int) -> Array:
     parts = softmax_parts(logits, axis)
     pairs = parts.tail**2 - (parts.rest**2).sum(axis, keepdims=True)
     return parts.or_nan((2 * parts.tail + pairs) / (1 + parts.tail) ** 2)
 
 
-@blocks.rowwise
+@_confidence_score
 def _energy(logits: Array, axis: int) -> Array:
     parts = softmax_parts(logits, axis)
     top = jnp.where(parts.is_top, logits, 0).sum(axis, keepdims=True)
     return parts.or_nan(-top - jnp.log1p(parts.tail))
 
 
-@blocks.rowwise
+@_confidence_score
 def _entropy(logits: Array, axis: int) -> Array:
     parts = softmax_parts(logits, axis)
     surprise = -(parts.rest * finite_or_zero(parts.gaps)).sum(axis, keepdims=True)
     return parts.or_nan(jnp.log1p(parts.tail) + surprise / (1 + parts.tail))
 
 
-@blocks.rowwise
+@_confidence_score
 def _margin(logits: Array, axis: int) -> Array:
     parts = softmax_parts(logits, axis)
     return parts.or_nan((parts.tail + parts.rest.max(axis, keepdims=True)) / (1 + parts.tail))

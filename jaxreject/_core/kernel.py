@@ -8,13 +8,14 @@ so nothing cancels, provided that d itself is accurate. Derivatives are written 
 row totals: the backward pass is then elementwise, and has no 0 * inf at zeros.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreject._core import blocks
+from jaxreject._core import blocks, native
 from jaxreject._core.numerics import (
     NEAR,
     curvature,
@@ -123,6 +124,16 @@ def _totals(p: Array, q: Array, skew: Array, s: Array, *, axis: int) -> Totals:
 def totals(p: Array, q: Array, skew: Array, s: Array) -> Totals:
     """Divergences of logits q from logits p. s is 1 - skew, given apart as either may be tiny."""
     return blocks.map_rows(_totals, (p, q), (skew, s))
+
+
+def divergences(p: Array, q: Array, skew: Array, s: Array) -> Sequence[Array]:
+    """KL and Bhattacharyya as `totals` defines them, by the native kernel where that can run."""
+    return native.rowwise("divergences", _defined, (p, q), (skew, s), results=2, has_backward=True)
+
+
+def _defined(p: Array, q: Array, skew: Array, s: Array) -> tuple[Array, Array]:
+    found = totals(p, q, skew, s)
+    return found.kl, found.bhattacharyya
 
 
 class _Point(NamedTuple):

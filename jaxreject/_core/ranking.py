@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxreject._core import sharding
+from jaxreject._core import native, sharding
 from jaxreject._core.numerics import is_above, to_ordinal
 
 _HOST_ROWS = 2**14  # below this, XLA's sort is quick enough
@@ -56,6 +56,8 @@ def rank(score: Array, weights: Array | None = None) -> Ranking:
     key = jnp.where(jnp.isnan(score), last - 1, key)
     if weights is not None:
         key = jnp.where(sharding.replicated(weights) == 0, last, key)
+    if key.dtype == np.int32 and native.is_usable(key):
+        return Ranking(*native.rank(_rank_on_device, key))
     if not is_above(key.size, _HOST_ROWS - 1) or not sharding.is_local(key):
         return _rank_on_device(key)
     return lax.platform_dependent(key, cpu=_rank_by_callback, default=_rank_on_device)

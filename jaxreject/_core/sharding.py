@@ -13,19 +13,25 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 T = TypeVar("T")
 
-# With `jit(..., in_shardings=...)` nothing shows the devices until the program is lowered.
-_on_one_cpu = Primitive("on_one_cpu")
-_on_one_cpu.def_impl(lambda: jax.jit(_on_one_cpu.bind)())
-_on_one_cpu.def_abstract_eval(lambda: jax.core.ShapedArray((), np.dtype(bool)))
 
-
-def _lower_on_one_cpu(ctx: Any) -> list[Any]:
+def lowers_for_one_cpu(ctx: Any) -> bool:
+    """With `jit(..., in_shardings=...)` nothing shows the devices until the program is lowered."""
     module = ctx.module_context
     devices = getattr(module.axis_context, "num_devices", 1)
-    return [mlir.ir_constant(np.bool_(devices == 1 and tuple(module.platforms) == ("cpu",)))]
+    return devices == 1 and tuple(module.platforms) == ("cpu",)
 
 
-mlir.register_lowering(_on_one_cpu, _lower_on_one_cpu)
+def _is_on_one_cpu() -> Array:
+    with jax.disable_jit(False):
+        return jax.jit(_on_one_cpu.bind)()
+
+
+_on_one_cpu = Primitive("on_one_cpu")
+_on_one_cpu.def_impl(_is_on_one_cpu)
+_on_one_cpu.def_abstract_eval(lambda: jax.core.ShapedArray((), np.dtype(bool)))
+mlir.register_lowering(
+    _on_one_cpu, lambda ctx: [mlir.ir_constant(np.bool_(lowers_for_one_cpu(ctx)))]
+)
 
 
 def on_one_cpu(arrays: tuple[Array, ...], then: Callable[[], T], otherwise: Callable[[], T]) -> T:
@@ -59,8 +65,16 @@ def is_local(*arrays: Array) -> bool:
 
     Under `jit` on an automatic mesh, an array's type shows the mesh but not how it is split.
     """
-    meshes = [jax.sharding.get_abstract_mesh(), *(jax.typeof(x).sharding.mesh for x in arrays)]
-    return all(mesh.empty or mesh.size == 1 or mesh.are_all_axes_manual for mesh in meshes)
+    return all(mesh.empty or mesh.size == 1 or mesh.are_all_axes_manual for mesh in _meshes(arrays))
+
+
+def is_unmeshed(*arrays: Array) -> bool:
+    """As `is_local`, and with no mesh axis in the arrays' types."""
+    return all(mesh.empty or mesh.are_all_axes_manual for mesh in _meshes(arrays))
+
+
+def _meshes(arrays: tuple[Array, ...]) -> list[Any]:
+    return [jax.sharding.get_abstract_mesh(), *(jax.typeof(x).sharding.mesh for x in arrays)]
 
 
 def replicated(x: Array) -> Array:

@@ -1,0 +1,63 @@
+"""Finding the compiled library, and choosing between its kernels and the pure JAX ones."""
+
+import ctypes
+import functools
+import importlib.util
+import os
+from typing import NamedTuple
+
+import jax
+
+VARIABLE = "JAXREJECT_KERNEL"
+PURE = "jax"
+INSTRUCTION_SETS = ("baseline", "avx2", "avx512")  # in the library's order
+ROWS, RANK = "jaxreject_rows", "jaxreject_rank"
+
+# `with override(name)` outranks the variable for what is traced inside, and has a jit cache apart.
+override = jax.make_user_context(default_value=None)
+
+
+class Library(NamedTuple):
+    """The instruction sets that can run here, or why none can."""
+
+    sets: tuple[str, ...]
+    reason: str = ""
+
+
+@functools.cache
+def load() -> Library:
+    spec = importlib.util.find_spec("jaxreject._core._native")
+    if spec is None or spec.origin is None:
+        return Library((), "the native one was not built; install again with a C++ compiler")
+    # Until a backend is up, registering is put off, and a failure would then stop JAX itself.
+    jax.devices()
+    try:
+        library = ctypes.CDLL(spec.origin)
+        for name in (ROWS, RANK):
+            jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(getattr(library, name)))
+    except (OSError, AttributeError, RuntimeError) as error:
+        return Library((), f"the native one cannot be loaded: {' '.join(str(error).split())}")
+    return Library(INSTRUCTION_SETS[: library.jaxreject_instruction_sets()])
+
+
+def choose() -> tuple[str | None, str]:
+    """The instruction set to use; or None for the pure kernel, and why."""
+    asked = override.value or os.environ.get(VARIABLE, "").strip().lower()
+    if asked not in ("", PURE, "native", *INSTRUCTION_SETS):
+        names = ", ".join((PURE, "native", *INSTRUCTION_SETS))
+        raise ValueError(f"{VARIABLE} must be one of {names}, not {asked!r}")
+    if asked == PURE:
+        return None, f"{VARIABLE} is {PURE}"
+    if jax.default_backend() != "cpu":
+        return None, f"the default device is a {jax.default_backend().upper()}"
+    sets, reason = load()
+    if not asked or (sets and asked == "native"):
+        return (sets[-1] if sets else None), reason
+    if asked not in sets:
+        raise ValueError(f"{VARIABLE} is {asked}, but {reason or 'this processor lacks it'}")
+    return asked, ""
+
+
+def describe() -> str:
+    chosen, reason = choose()
+    return f"native kernel, {chosen}" if chosen else f"pure JAX kernel: {reason}"

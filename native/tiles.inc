@@ -1,0 +1,147 @@
+// A tile is the rows that are worked on together, copied into vectors.
+//
+// With few classes it is kLanes rows, one a lane, and a step is one class. With many it is one row,
+// and a step is kLanes classes. Only the number of classes decides which, so a row's bits never
+// depend on its neighbours. A value for each row is a vector in both.
+
+constexpr int64_t kManyClasses = 128;
+
+struct Tile {
+  int64_t classes, first, rows;
+
+  INLINE bool is_wide() const { return classes >= kManyClasses; }
+  INLINE int64_t most_rows() const { return is_wide() ? 1 : kLanes; }
+  INLINE int64_t steps() const { return is_wide() ? (classes + kLanes - 1) / kLanes : classes; }
+  // Spare lanes repeat the last row.
+  INLINE int64_t row(int lane) const { return first + (lane < rows ? lane : rows - 1); }
+
+  INLINE Floats sum(Floats x) const {
+    for (int i = 1; is_wide() && i < kLanes; i *= 2) x = low_halves(x, x) + high_halves(x, x);
+    return x;
+  }
+
+  INLINE Floats largest(Floats x) const {
+    for (int i = 1; is_wide() && i < kLanes; i *= 2) x = max(low_halves(x, x), high_halves(x, x));
+    return x;
+  }
+};
+
+// Calls work(tile, scratch) on rows first to stop, with room for kArrays arrays of a tile's steps.
+template <int kArrays, typename Work>
+INLINE void each_tile(int64_t classes, int64_t first, int64_t stop, Scratch& scratch, Work work) {
+  Tile tile{classes, first, 0};
+  int64_t room = tile.steps() + kLanes;
+  Floats* memory = static_cast<Floats*>(scratch.reserve(kArrays * room * sizeof(Floats)));
+  Floats* arrays[kArrays];
+  for (int i = 0; i < kArrays; ++i) arrays[i] = memory + i * room;
+  for (; tile.first < stop; tile.first += tile.rows) {
+    tile.rows = std::min(tile.most_rows(), stop - tile.first);
+    work(tile, arrays);
+  }
+}
+
+// Each row's totals of the terms that add(step, sums) adds. Long sums go in parts, to keep digits.
+template <int kSums>
+struct Sums {
+  Floats of[kSums];
+};
+
+template <int kSums, typename Add>
+INLINE Sums<kSums> sum_steps(const Tile& tile, Add add) {
+  Sums<kSums> totals{};
+  for (int64_t start = 0, steps = tile.steps(); start < steps; start += 32) {
+    Sums<kSums> part{};
+    for (int64_t i = start, stop = std::min(start + 32, steps); i < stop; ++i) add(i, part.of);
+#pragma GCC unroll 8
+    for (int k = 0; k < kSums; ++k) totals.of[k] += part.of[k];
+  }
+#pragma GCC unroll 8
+  for (int k = 0; k < kSums; ++k) totals.of[k] = tile.sum(totals.of[k]);
+  return totals;
+}
+
+// The first `count` floats, or kLanes if that is fewer, and then -inf.
+INLINE Floats load(const float* from, int64_t count) {
+  Floats x;
+  if (count >= kLanes) {
+    std::memcpy(&x, from, sizeof x);
+    return x;
+  }
+  float padded[kLanes];
+  for (int lane = 0; lane < kLanes; ++lane) padded[lane] = lane < count ? from[lane] : -kInf;
+  std::memcpy(&x, padded, sizeof x);
+  return x;
+}
+
+// Copies the tile's logits, with -inf for the least float, and returns each row's largest.
+INLINE Floats read_logits(const Tile& tile, const Input& logits, Floats* steps) {
+  Floats top = splat(-kInf);
+  auto keep = [&](int64_t step, Floats x) LAMBDA {
+    x = x == std::numeric_limits<float>::lowest() ? splat(-kInf) : x;
+    steps[step] = x;
+    top = max(x, top);
+  };
+  if (tile.is_wide()) {
+    const float* row = logits.row(tile.first);
+    for (int64_t i = 0, classes = tile.classes; i < classes; i += kLanes)
+      keep(i / kLanes, load(row + i, classes - i));
+    return tile.largest(top);
+  }
+  const float* rows[kLanes];
+  for (int lane = 0; lane < kLanes; ++lane) rows[lane] = logits.row(tile.row(lane));
+  for (int64_t start = 0; start < tile.classes; start += kLanes) {
+    Floats square[kLanes];
+#pragma GCC unroll 16
+    for (int lane = 0; lane < kLanes; ++lane)
+      square[lane] = load(rows[lane] + start, logits.end - (rows[lane] + start));
+    transpose(square);
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes; ++i)
+      if (start + i < tile.classes) keep(start + i, square[i]);
+  }
+  return top;
+}
+
+// Fetches the next tile a step at a time, while this one is being worked on.
+struct Lookahead {
+  uintptr_t next;
+
+  INLINE Lookahead(const Tile& tile, const Input& logits)
+      : next(uintptr_t(logits.row(tile.first) + tile.rows * tile.classes)) {}
+  INLINE void fetch(int64_t step) const {
+    __builtin_prefetch(reinterpret_cast<const void*>(next + step * sizeof(Floats)), 0, 2);
+  }
+};
+
+INLINE Floats read_column(const Tile& tile, const Input& column) {
+  if (tile.is_wide() || column.is_one_row()) return splat(*column.row(tile.first));
+  float values[kLanes];
+  for (int lane = 0; lane < kLanes; ++lane) values[lane] = *column.row(tile.row(lane));
+  return load(values, kLanes);
+}
+
+INLINE void write_column(const Tile& tile, Floats values, float* column) {
+  if (tile.rows == kLanes) {
+    std::memcpy(column + tile.first, &values, sizeof values);
+    return;
+  }
+  for (int lane = 0; lane < tile.rows; ++lane) column[tile.first + lane] = values[lane];
+}
+
+// `spare` is overwritten.
+INLINE void write_table(const Tile& tile, const Floats* steps, Floats* spare, float* table) {
+  if (!tile.is_wide()) {
+    // A row's last vector runs over into the next row, so the last ones are stored first.
+    float* rows = reinterpret_cast<float*>(spare);
+    for (int64_t start = (tile.classes - 1) / kLanes * kLanes; start >= 0; start -= kLanes) {
+      Floats square[kLanes];
+      std::memcpy(square, steps + start, sizeof square);
+      transpose(square);
+#pragma GCC unroll 16
+      for (int lane = 0; lane < kLanes; ++lane)
+        std::memcpy(rows + lane * tile.classes + start, &square[lane], sizeof(Floats));
+    }
+    steps = spare;
+  }
+  std::memcpy(table + tile.first * tile.classes, steps, tile.rows * tile.classes * sizeof(float));
+}
