@@ -3,24 +3,28 @@
 Data flows one way: logits -> loss table -> score -> threshold -> decision -> metric.
 """
 
-from jaxreject import (
-    calibration,
-    cascades,
-    deferral,
-    divergences,
-    ideal,
-    losses,
-    metrics,
-    plots,
-    ratio,
-    rejectors,
-    scores,
-    surrogates,
-    thresholds,
-    verify,
-    workflow,
-)
-from jaxreject._core.probabilities import logits_from_probs
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxreject import (
+        calibration,
+        cascades,
+        deferral,
+        divergences,
+        ideal,
+        losses,
+        metrics,
+        plots,
+        ratio,
+        rejectors,
+        scores,
+        surrogates,
+        thresholds,
+        verify,
+        workflow,
+    )
+    from jaxreject._core.probabilities import logits_from_probs
 
 __version__ = "0.1.0"
 
@@ -42,3 +46,16 @@ __all__ = [
     "verify",
     "workflow",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """Modules are imported on first use, so that the command's help need not wait for JAX."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name == "logits_from_probs":
+        return importlib.import_module("jaxreject._core.probabilities").logits_from_probs
+    return importlib.import_module(f"jaxreject.{name}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

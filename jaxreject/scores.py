@@ -190,7 +190,9 @@ def mutual_information(logits: ArrayLike) -> Array:
     return _mutual_information(logits)
 
 
-def _lam(lam: ArrayLike, *tables: Array) -> Array:
+def _lam(lam: ArrayLike, *tables: Array) -> ArrayLike:
+    if isinstance(lam, float) and 0 < lam < jnp.inf:
+        return lam  # to make an array of it takes longer than to score a small batch
     return checks.per_row("lam", checks.positive("lam", lam), checks.leading_shape(*tables))
 
 
@@ -207,20 +209,20 @@ _marginal = blocks.rowwise(_mean_loss)
 
 
 @jax.jit
-def _joint(reference: Array, loss: Array, lam: Array) -> Array:
-    return tilt.tilted_mean(reference, loss, lam.astype(working_dtype(reference, loss)))
+def _joint(reference: Array, loss: Array, lam: ArrayLike) -> Array:
+    return tilt.tilted_mean(reference, loss, jnp.asarray(lam, working_dtype(reference, loss)))
 
 
 @jax.jit
-def _kl_and_bhattacharyya(reference: Array, logits: Array, lam: Array) -> tuple[Array, Array]:
-    lam = lam.astype(working_dtype(reference, logits))
+def _kl_and_bhattacharyya(reference: Array, logits: Array, lam: ArrayLike) -> tuple[Array, Array]:
+    lam = jnp.asarray(lam, working_dtype(reference, logits))
     skew = jnp.where(lam < 2, (lam - 1) / lam, 1 - 1 / lam)
     kl, distance = kernel.divergences(reference, logits, skew, 1 / lam)
     return kl, distance
 
 
 @jax.jit
-def _bhattacharyya(reference: Array, logits: Array, lam: Array) -> Array:
+def _bhattacharyya(reference: Array, logits: Array, lam: ArrayLike) -> Array:
     return _kl_and_bhattacharyya(reference, logits, lam)[1]
 
 

@@ -12,6 +12,10 @@
 #include "ranking.h"
 #include "xla/ffi/api/ffi.h"
 
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
 #ifdef __FAST_MATH__
 #error "The kernels rely on infinities, NaN and the order of their sums; leave out -ffast-math."
 #endif
@@ -85,6 +89,16 @@ Input as_input(const ffi::Buffer<ffi::F32>& buffer, ffi::Span<const int64_t> sha
   return input;
 }
 
+// Faulting in a fresh table by small pages takes longer than computing it.
+void ask_for_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kPage = 2 << 20;
+  uintptr_t first = (uintptr_t(data) + kPage - 1) & -kPage;
+  uintptr_t stop = (uintptr_t(data) + bytes) & -kPage;
+  if (first + kPage < stop) madvise(reinterpret_cast<void*>(first), stop - first, MADV_HUGEPAGE);
+#endif
+}
+
 ffi::Error out_of_memory() {
   return ffi::Error(ffi::ErrorCode::kResourceExhausted, "jaxreject's kernel is out of memory");
 }
@@ -103,6 +117,7 @@ ffi::Error map_rows(ffi::ThreadPool pool, std::string_view name, int64_t set,
   for (size_t i = 0; i < results.size(); ++i) {
     auto result = results.get<ffi::Buffer<ffi::F32>>(i).value();
     call.outputs.push_back(result->element_count() ? result->typed_data() : nullptr);
+    ask_for_huge_pages(result->typed_data(), result->size_bytes());
   }
   call.classes = call.inputs[0].width;
 

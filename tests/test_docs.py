@@ -88,7 +88,7 @@ def test_the_api_page_is_current():
 
 def public_api():
     lines = [make_api.signature(*entry) for entry in make_api.entries()]
-    for name, command in cli._parser()._actions[-1].choices.items():
+    for name, command in cli._flags.parser()._actions[-1].choices.items():
         lines += [
             f"jaxreject {name} {x}"
             for a in command._actions

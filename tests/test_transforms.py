@@ -270,6 +270,7 @@ def test_importing_has_no_side_effects():
 import sys, jax
 before = dict(jax.config.values)
 import jaxreject
+assert all(getattr(jaxreject, name) for name in jaxreject.__all__)
 from jax._src import xla_bridge
 assert all(jax.config.values[k] == v for k, v in before.items())
 assert not xla_bridge.backends_are_initialized()

@@ -45,9 +45,13 @@ def _without_wrapping(x: Any) -> Any:
     return x if bounds.min <= host.min() and host.max() <= bounds.max else host.astype(np.float64)
 
 
+def _broadcast(*shapes: tuple[int, ...]) -> tuple[int, ...]:
+    return shapes[0] if len(set(shapes)) == 1 else jnp.broadcast_shapes(*shapes)
+
+
 def broadcast_shape(**shapes: tuple[int, ...]) -> tuple[int, ...]:
     try:
-        return jnp.broadcast_shapes(*shapes.values())
+        return _broadcast(*shapes.values())
     except ValueError:
         found = " and ".join(f"{name} {shape}" for name, shape in shapes.items())
         raise ValueError(f"the rows of {found} do not broadcast; give the same rows") from None
@@ -59,11 +63,9 @@ def tables(**named: Any) -> tuple[Array, ...]:
     for name, x in arrays.items():
         if x.ndim == 0 or x.shape[-1] == 0:
             raise ValueError(f"{name} needs classes on its last axis, but has shape {x.shape}")
-    try:
-        chex.assert_equal_shape_suffix([*arrays.values()] * 2, 1)
-    except AssertionError:
+    if len({x.shape[-1] for x in arrays.values()}) > 1:
         found = " and ".join(f"{name} has {x.shape[-1]}" for name, x in arrays.items())
-        raise ValueError(f"the numbers of classes must be equal, but {found}") from None
+        raise ValueError(f"the numbers of classes must be equal, but {found}")
     broadcast_shape(**{name: x.shape[:-1] for name, x in arrays.items()})
     # Once a half-precision mask is widened it is the least value of no type.
     return tuple(
@@ -157,7 +159,7 @@ def per_row(name: str, x: Array, rows: tuple[int, ...]) -> Array:
 
 
 def leading_shape(*arrays: Array) -> tuple[int, ...]:
-    return jnp.broadcast_shapes(*(x.shape[:-1] for x in arrays))
+    return _broadcast(*(x.shape[:-1] for x in arrays))
 
 
 def labels(x: Any, rows: tuple[int, ...], classes: int) -> Array:

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxreject import losses
+from jaxreject._core.choices import LOSSES
 from jaxreject._core.numerics import softmax_parts
 
-LOSSES = {"zero_one": losses.zero_one, "log_loss": losses.log_loss, "brier": losses.brier}
 COSTS = "costs"  # the name of the loss that a matrix of costs gives
 
 
@@ -57,7 +57,7 @@ def expected_costs(logits: Array, costs: Array) -> Array:
 def loss_table(logits: Array, settings: Settings) -> Array:
     """The loss if each class were the true one."""
     if settings.loss != COSTS:
-        return LOSSES[settings.loss](logits)
+        return getattr(losses, settings.loss)(logits)
     expected = expected_costs(logits, settings.costs)
     table = jnp.asarray(settings.costs).T[expected.argmin(-1)]
     return jnp.where(jnp.isnan(expected), jnp.nan, table)

@@ -1,13 +1,19 @@
-"""Every score that the commands know. Flags, tables, plots and saved files follow from this."""
+"""Every score that the commands know. Flags, tables, plots and saved files follow from this.
 
+The command's help lists them, so their functions, and JAX, are imported only when called.
+"""
+
+from __future__ import annotations
+
+import pkgutil
 from collections.abc import Callable, Set
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from jax import Array
+if TYPE_CHECKING:
+    from jax import Array
 
-from jaxreject import scores
-from jaxreject._policy import learned
-from jaxreject._policy.batch import Batch, Network, Settings, expected_costs, loss_table
+    from jaxreject._policy import learned
+    from jaxreject._policy.batch import Batch, Network, Settings
 
 # What a score can need, and what to say when it is missing.
 NEEDS = {
@@ -45,33 +51,27 @@ class Entry(NamedTuple):
         return "reference" in self.needs or (self.prefers_reference and has_reference)
 
 
-def _of_logits(score: Callable[[Array], Array], *needs: str) -> Entry:
-    return Entry(score.__name__, ("logits", *needs), lambda batch, _: score(batch.logits))
+def _function(name: str) -> Callable[..., Any]:
+    return lambda *arguments: pkgutil.resolve_name(f"jaxreject.{name}")(*arguments)
 
 
-def _of_both(score: Callable[[Array, Array], Array]) -> Entry:
-    return Entry(score.__name__, _BOTH, lambda batch, _: score(batch.reference, batch.logits))
+def _of_logits(name: str, *needs: str) -> Entry:
+    score = _function(f"scores:{name}")
+    return Entry(name, ("logits", *needs), lambda batch, _: score(batch.logits))
 
 
-def _bhattacharyya(batch: Batch, settings: Settings) -> Array:
-    return scores.bhattacharyya(batch.reference, batch.logits, settings.lam)
+def _of_both(name: str) -> Entry:
+    score = _function(f"scores:{name}")
+    return Entry(name, _BOTH, lambda batch, _: score(batch.reference, batch.logits))
 
 
-def _belief_and_loss(batch: Batch, settings: Settings) -> tuple[Array, Array]:
-    belief = batch.logits if batch.reference is None else batch.reference
-    return belief, loss_table(batch.logits, settings)
+def _with_settings(name: str, needs: tuple[str, ...], **traits: Any) -> Entry:
+    return Entry(name, needs, _function(f"_policy.formulas:{name}"), **traits)
 
 
-def _marginal(batch: Batch, settings: Settings) -> Array:
-    return scores.marginal(*_belief_and_loss(batch, settings))
-
-
-def _joint(batch: Batch, settings: Settings) -> Array:
-    return scores.joint(*_belief_and_loss(batch, settings), settings.lam)
-
-
-def _expected_cost(batch: Batch, settings: Settings) -> Array:
-    return expected_costs(batch.logits, settings.costs).min(-1)
+def _learned(name: str, fit: str, *needs_to_fit: str) -> Entry:
+    score, train = (_function(f"_policy.learned:{x}") for x in ("score", fit))
+    return Entry(name, (), score, fit=train, needs_to_fit=needs_to_fit)
 
 
 def _logged(batch: Batch, _: Settings) -> Array:
@@ -81,37 +81,29 @@ def _logged(batch: Batch, _: Settings) -> Array:
 _BOTH = ("logits", "reference")
 # The first that applies is the baseline, and of two that rank alike the earlier is shown.
 _ENTRIES = (
-    Entry("expected_cost", ("logits", "costs"), _expected_cost),
-    _of_logits(scores.least_confidence),
+    _with_settings("expected_cost", ("logits", "costs")),
+    _of_logits("least_confidence"),
     Entry("confidence", ("confidence",), _logged),
     Entry("score", ("score",), _logged),
-    _of_logits(scores.entropy),
-    _of_logits(scores.margin),
-    _of_logits(scores.gini),
-    _of_logits(scores.error_log_odds),
-    _of_logits(scores.energy, "raw logits"),
-    _of_logits(scores.max_logit_pnorm, "three classes"),
-    _of_both(scores.kl),
-    Entry("bhattacharyya", _BOTH, _bhattacharyya),
-    _of_both(scores.expected_error),
-    Entry("marginal", ("logits",), _marginal, prefers_reference=True, uses_loss=True),
-    Entry("joint", ("logits",), _joint, prefers_reference=True, uses_loss=True),
-    Entry(
-        "learned",
-        (),
-        learned.score,
-        fit=learned.fit_to_losses,
-        needs_to_fit=("more to learn from", "losses"),
-    ),
-    Entry(
-        "learned_reference",
-        (),
-        learned.score,
-        fit=learned.fit_to_reference,
-        needs_to_fit=("two predictions",),
-    ),
+    _of_logits("entropy"),
+    _of_logits("margin"),
+    _of_logits("gini"),
+    _of_logits("error_log_odds"),
+    _of_logits("energy", "raw logits"),
+    _of_logits("max_logit_pnorm", "three classes"),
+    _of_both("kl"),
+    _with_settings("bhattacharyya", _BOTH),
+    _of_both("expected_error"),
+    _with_settings("marginal", ("logits",), prefers_reference=True, uses_loss=True),
+    _with_settings("joint", ("logits",), prefers_reference=True, uses_loss=True),
+    _learned("learned", "fit_to_losses", "more to learn from", "losses"),
+    _learned("learned_reference", "fit_to_reference", "two predictions"),
 )
 CATALOGUE = {entry.name: entry for entry in _ENTRIES}
+
+
+def score_names() -> tuple[str, ...]:
+    return (*CATALOGUE, "auto")
 
 
 def available(at_hand: Set[str]) -> list[Entry]:

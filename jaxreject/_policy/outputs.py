@@ -8,7 +8,6 @@ import numpy as np
 
 from jaxreject._core.numerics import promote
 
-KINDS = ("logits", "log-probabilities", "probabilities", "percentages", "counts")
 LOGARITHMIC = ("logits", "log-probabilities")
 LOG = "log"  # the kind of a model that gives one score a row, and no distribution
 ROUNDING = 1e-4  # how far outside [0, 1] a stored probability may stray

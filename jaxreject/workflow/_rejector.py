@@ -11,8 +11,9 @@ import numpy as np
 from jax import Array
 
 from jaxreject._core import checks
+from jaxreject._core.choices import LOSSES
 from jaxreject._policy import catalogue, learned, requests
-from jaxreject._policy.batch import COSTS, LOSSES, Batch, Settings
+from jaxreject._policy.batch import COSTS, Batch, Settings
 from jaxreject._policy.catalogue import CATALOGUE
 from jaxreject._policy.outputs import LOG
 from jaxreject._policy.policy import Policy

@@ -5,7 +5,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from jaxreject._policy.batch import COSTS, LOSSES, Settings
+from jaxreject._core.choices import LOSSES
+from jaxreject._policy.batch import COSTS, Settings
 from jaxreject.workflow import _deciding
 from jaxreject.workflow._inputs import costs, loading
 from jaxreject.workflow._inputs.dataset import Dataset

@@ -3,16 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple, TypedDict
 
-from jaxreject._policy.outputs import KINDS
-
-CHOICES: dict[str, tuple[Any, ...]] = {
-    "kind": KINDS,
-    "reference_kind": KINDS,
-    "label_base": (0, 1),
-    "header": (True, False),
-    "decimal": ("point", "comma"),
-    "align": ("id", "position", "shared"),
-}
+from jaxreject._core.choices import CHOICES
 
 
 class ReadOptions(TypedDict, total=False):

@@ -9,7 +9,7 @@ import numpy as np
 from jaxreject import calibration, metrics
 from jaxreject._policy import catalogue
 from jaxreject._policy.batch import Settings
-from jaxreject._policy.catalogue import CATALOGUE, Entry
+from jaxreject._policy.catalogue import CATALOGUE, Entry, score_names
 from jaxreject._policy.policy import Policy
 from jaxreject.workflow._inputs.dataset import Dataset
 from jaxreject.workflow._judging import figures
@@ -38,10 +38,6 @@ class Tuned(NamedTuple):
     remaining: np.ndarray
     trained: bool
     warnings: list[str]
-
-
-def score_names() -> tuple[str, ...]:
-    return (*CATALOGUE, "auto")
 
 
 def tune(data: Dataset, plan: Plan) -> Tuned:

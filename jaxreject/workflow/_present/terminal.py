@@ -1,25 +1,13 @@
 """Printing. Whatever a user's text holds, it is shown as text."""
 
-import sys
-from typing import Any, TextIO
+from typing import Any
 
-from jaxreject._core.text import printable
+from jaxreject._core.text import as_text, say
 from jaxreject.verify import Report
 from jaxreject.workflow._present import breakdowns, cascades, tables
 from jaxreject.workflow._rejector import Rejector
 from jaxreject.workflow._results import Comparison, Decisions, Evaluation, Routes
 from jaxreject.workflow._router import Router
-
-
-def as_text(text: str, stream: TextIO | None = None) -> str:
-    """With escapes for control characters, and for those that the stream cannot encode."""
-    encoding = getattr(stream or sys.stdout, "encoding", None) or "utf-8"
-    return printable(text).encode(encoding, "backslashreplace").decode(encoding)
-
-
-def say(*lines: str, stream: TextIO | None = None) -> None:
-    for line in lines:
-        print(as_text(line, stream), file=stream)
 
 
 def print_table(table: tables.Table) -> None:

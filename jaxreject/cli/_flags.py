@@ -1,22 +1,11 @@
-"""The command: arguments in, exit code out. 0: done; 1: a check or target failed; 2: bad input."""
+"""The commands' arguments. Nothing here may import JAX."""
 
 import argparse
-import contextlib
-import json
-import os
-import signal
-import sys
-import threading
-from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
-from jaxreject import __version__, verify, workflow
-from jaxreject._policy.batch import LOSSES
-from jaxreject.workflow._commands import demo
-from jaxreject.workflow._formats.writing import is_standard_output
-from jaxreject.workflow._inputs.options import CHOICES, KINDS
-from jaxreject.workflow._judging.tuning import score_names
-from jaxreject.workflow._present import terminal
+import jaxreject
+from jaxreject._core.choices import CHOICES, KINDS, LOSSES
+from jaxreject._policy.catalogue import score_names
 
 _MODEL = (
     "the model's outputs, as FILE, FILE:KEY or FILE:A,B; or its log, as FILE:ROLE=COLUMN,... with "
@@ -26,136 +15,6 @@ _LABELS = "the true classes, as FILE, FILE:KEY or FILE:COLUMN"
 _WEIGHTS = "a weight for each row; 0 leaves it out"
 _GROUPS = "the group of each row"
 _OUT = "the file to write, or - for standard output"
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    """Run one command, and return its exit code."""
-    try:
-        arguments = vars(_parser().parse_args(argv))
-        as_json = arguments.pop("json")
-        with _unwinding_on_sigterm():
-            return int(arguments.pop("run")(as_json, **arguments))
-    except workflow.UnreachableTarget as error:
-        _tell(f"jaxreject: {error}")
-        if as_json:
-            _print_json({"feasible": False, **error.figures})
-        return 1
-    except BrokenPipeError:  # the reader, such as head, has all that it wants
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-    except (ValueError, OSError) as error:
-        _tell(" ".join(["jaxreject: error:", *str(error).split()]))
-        return 2
-    except KeyboardInterrupt:
-        return 130
-
-
-@contextlib.contextmanager
-def _unwinding_on_sigterm() -> Iterator[None]:
-    """By default that signal ends the process at once, and would leave a half-written file."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before or signal.SIG_DFL)
-
-
-def _tell(*lines: str) -> None:
-    terminal.say(*lines, stream=sys.stderr)
-
-
-def _warn(warnings: Sequence[str]) -> None:
-    _tell(*(f"warning: {warning}" for warning in warnings))
-
-
-def _print_json(figures: dict[str, Any]) -> None:
-    print(json.dumps(figures, indent=2, allow_nan=False))
-
-
-def _show(
-    result: Any, as_json: bool, printer: Callable[[Any], None], out: str | None = None
-) -> None:
-    """If the file `out` is standard output, it has that to itself."""
-    _warn(getattr(result, "warnings", ()))
-    with contextlib.redirect_stdout(sys.stderr if is_standard_output(out) else sys.stdout):
-        if as_json:
-            figures = result.fitted if isinstance(result, workflow.Router) else result.to_dict()
-            _print_json(figures)
-        else:
-            printer(result)
-
-
-def _wrote(out: str | None, what: str) -> None:
-    if out is not None and not is_standard_output(out):
-        _tell(f"Wrote {what} to {out}")
-
-
-def _demo(as_json: bool, out: str | None) -> int:
-    comparison, router = demo.both(out)
-    _warn([*comparison.warnings, *router.fitted["warnings"]])
-    if as_json:
-        _print_json(comparison.to_dict() | {"cascade": router.fitted})
-    else:
-        print("Digits: the model sees the top half of each image, the reference all of it.")
-        workflow.print_comparison(comparison)
-        print("\nA cascade of those two and one between, priced in multiplications an image.")
-        workflow.print_cascade(router)
-    _wrote(out, "risk_coverage.png, frontier.png, their figures and the models' outputs")
-    return 0
-
-
-def _compare(as_json: bool, **arguments: Any) -> int:
-    _show(workflow.compare(**arguments), as_json, workflow.print_comparison)
-    _wrote(arguments["out"], "risk_coverage.png and comparison.json")
-    return 0
-
-
-def _verify(as_json: bool, out: str | None) -> int:
-    report = verify.run()
-    if out is not None:
-        workflow.draw_theorems(out)
-    _show(report, as_json, workflow.print_checks)
-    _wrote(out, "three pictures")
-    return 0 if report.passed else 1
-
-
-def _fit(as_json: bool, **arguments: Any) -> int:
-    rejector = workflow.fit(**arguments)
-    _warn(rejector.fitted["warnings"])
-    _show(rejector, as_json, terminal.print_rejector, arguments["out"])
-    _wrote(arguments["out"], "the rejector")
-    return 0
-
-
-def _apply(as_json: bool, **arguments: Any) -> int:
-    _show(workflow.apply(**arguments), as_json, terminal.print_decisions, arguments["out"])
-    _wrote(arguments["out"], "the decisions")
-    return 0
-
-
-def _cascade(as_json: bool, **arguments: Any) -> int:
-    router = workflow.cascade(**arguments)
-    _warn(router.fitted["warnings"])
-    _show(router, as_json, workflow.print_cascade, arguments["out"])
-    _wrote(arguments["out"], "the router")
-    _wrote(arguments["report"], "frontier.png and figures.json")
-    return 0
-
-
-def _route(as_json: bool, **arguments: Any) -> int:
-    _show(workflow.route(**arguments), as_json, terminal.print_routes, arguments["out"])
-    _wrote(arguments["out"], "the routes")
-    return 0
-
-
-def _evaluate(as_json: bool, **arguments: Any) -> int:
-    result = workflow.evaluate(**arguments)
-    _show(result, as_json, terminal.print_evaluation)
-    _wrote(arguments["out"], "evaluation.json")
-    return 1 if result.contradicted else 0
 
 
 class _Parser(argparse.ArgumentParser):
@@ -172,24 +31,36 @@ class _Once(argparse.Action):
         setattr(namespace, self.dest, values)
 
 
-def _parser() -> argparse.ArgumentParser:
-    # Abbreviated flags would stop working as soon as a similar flag was added.
-    parser = _Parser(
-        prog="jaxreject", description="When should a model abstain?", allow_abbrev=False
-    )
-    parser.add_argument("--version", action="version", version=f"jaxreject {__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+class _Version(argparse.Action):
+    def __call__(self, parser: Any, *_: Any) -> None:  # type: ignore[override]
+        from jaxreject._core import library
 
-    def command(name: str, run: Callable[..., int], summary: str) -> argparse.ArgumentParser:
+        print(f"jaxreject {jaxreject.__version__} ({library.describe()})")
+        parser.exit()
+
+
+def parser() -> argparse.ArgumentParser:
+    # Abbreviated flags would stop working as soon as a similar flag was added.
+    top = _Parser(prog="jaxreject", description="When should a model abstain?", allow_abbrev=False)
+    top.add_argument(
+        "--version",
+        action=_Version,
+        nargs=0,
+        default=argparse.SUPPRESS,
+        help="show the version, and which kernel is in use",
+    )
+    commands = top.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         sub.add_argument("--json", action="store_true", help="print JSON, for programs")
-        sub.set_defaults(run=run)
+        sub.set_defaults(command=name)
         return sub
 
-    digits = command("demo", _demo, "train small models on digits; compare scores, fit a cascade")
+    digits = command("demo", "train small models on digits; compare scores, fit a cascade")
     digits.add_argument("--out", metavar="DIR", help="folder for the plots, figures and outputs")
 
-    compare = command("compare", _compare, "find which score ranks a model's errors best")
+    compare = command("compare", "find which score ranks a model's errors best")
     _add_inputs(compare)
     _add_labels(compare)
     compare.add_argument("--out", metavar="DIR", help="folder for the plot and figures")
@@ -205,10 +76,10 @@ def _parser() -> argparse.ArgumentParser:
         help="your own scores, higher where more doubtful",
     )
 
-    check = command("verify", _verify, "check each statement of the papers numerically")
+    check = command("verify", "check each statement of the papers numerically")
     check.add_argument("--out", metavar="DIR", help="folder for the pictures")
 
-    fit = command("fit", _fit, "choose a threshold and save a rejector")
+    fit = command("fit", "choose a threshold and save a rejector")
     _add_inputs(fit)
     _add_labels(fit)
     fit.add_argument(
@@ -240,7 +111,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     fit.add_argument("--out", metavar="REJECTOR", required=True, help="the JSON file to write")
 
-    apply = command("apply", _apply, "decide on new rows with a saved rejector")
+    apply = command("apply", "decide on new rows with a saved rejector")
     apply.add_argument("rejector", metavar="REJECTOR", help="a file from jaxreject fit")
     _add_inputs(apply)
     apply.add_argument("--groups", action=_Once, metavar="FILE", help=_GROUPS)
@@ -248,10 +119,10 @@ def _parser() -> argparse.ArgumentParser:
         "--max-rejected", type=int, metavar="N", help="reject only the N most doubtful rows"
     )
     apply.add_argument("--out", metavar="DECISIONS.csv", required=True, help=_OUT)
-    _add_cascade(command("cascade", _cascade, "choose how to route rows among priced models"))
-    _add_route(command("route", _route, "route new rows with a saved cascade"))
-    _add_evaluate(command("evaluate", _evaluate, "check a saved rejector or cascade on new rows"))
-    return parser
+    _add_cascade(command("cascade", "choose how to route rows among priced models"))
+    _add_route(command("route", "route new rows with a saved cascade"))
+    _add_evaluate(command("evaluate", "check a saved rejector or cascade on new rows"))
+    return top
 
 
 def _add_evaluate(command: argparse.ArgumentParser) -> None:
@@ -354,7 +225,7 @@ def _add_table_reading(command: argparse.ArgumentParser) -> None:
 def _add_labels(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("--labels", action=_Once, metavar="FILE", help=_LABELS)
-    add("--loss", choices=list(LOSSES), default="zero_one", help="what a row costs (zero_one)")
+    add("--loss", choices=LOSSES, default="zero_one", help="what a row costs (zero_one)")
     _add_numbering(command)
     add("--lam", type=float, default=2.0, help="the Bhattacharyya skew is 1 - 1/LAM (2)")
     add("--seed", type=int, default=0, help="for resampling and splitting rows (0)")

@@ -1,0 +1,14 @@
+"""The words that settings take. The command's help lists them, so this imports no JAX."""
+
+from typing import Any
+
+KINDS = ("logits", "log-probabilities", "probabilities", "percentages", "counts")
+LOSSES = ("zero_one", "log_loss", "brier")  # the names of functions in `losses`
+CHOICES: dict[str, tuple[Any, ...]] = {
+    "kind": KINDS,
+    "reference_kind": KINDS,
+    "label_base": (0, 1),
+    "header": (True, False),
+    "decimal": ("point", "comma"),
+    "align": ("id", "position", "shared"),
+}

@@ -1,0 +1,44 @@
+"""The command: arguments in, exit code out. 0: done; 1: a check or target failed; 2: bad input."""
+
+import contextlib
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+
+from jaxreject._core.text import say
+from jaxreject.cli import _flags
+
+__all__ = ["main"]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit code."""
+    try:
+        arguments = vars(_flags.parser().parse_args(argv))
+        with _unwinding_on_sigterm():
+            from jaxreject.cli import _running  # help and usage errors do not wait for JAX
+
+            return _running.run(arguments.pop("command"), arguments.pop("json"), arguments)
+    except BrokenPipeError:  # the reader, such as head, has all that it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (ValueError, OSError) as error:
+        say(" ".join(["jaxreject: error:", *str(error).split()]), stream=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+
+
+@contextlib.contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """By default that signal ends the process at once, and would leave a half-written file."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before or signal.SIG_DFL)
