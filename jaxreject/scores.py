@@ -196,6 +196,16 @@ def _lam(lam: ArrayLike, *tables: Array) -> ArrayLike:
     return checks.per_row("lam", checks.positive("lam", lam), checks.leading_shape(*tables))
 
 
+def _also_native(fn: Callable[..., Array]) -> Callable[..., Array]:
+    """As `blocks.rowwise`, for the definition of a native kernel of the same name."""
+    blocked, name = blocks.rowwise(fn), fn.__name__.lstrip("_")
+
+    def definition(*tables: Array) -> tuple[Array]:
+        return (blocked(*tables),)
+
+    return jax.jit(lambda *tables: native.rowwise(name, definition, tables)[0])
+
+
 def _mean_loss(reference: Array, loss: Array, axis: int) -> Array:
     parts = softmax_parts(reference, axis)
     loss = jnp.where(parts.gaps == -jnp.inf, 0, loss)
@@ -205,7 +215,9 @@ def _mean_loss(reference: Array, loss: Array, axis: int) -> Array:
     return parts.or_nan(jnp.where(jnp.isfinite(mean), mean, jax.lax.stop_gradient(mean)))
 
 
-_marginal = blocks.rowwise(_mean_loss)
+@_also_native
+def _marginal(reference: Array, loss: Array, axis: int) -> Array:
+    return _mean_loss(reference, loss, axis)
 
 
 @jax.jit
@@ -226,56 +238,46 @@ def _bhattacharyya(reference: Array, logits: Array, lam: ArrayLike) -> Array:
     return _kl_and_bhattacharyya(reference, logits, lam)[1]
 
 
-@blocks.rowwise
+@_also_native
 def _expected_error(reference: Array, logits: Array, axis: int) -> Array:
     parts = softmax_parts(logits, axis)
     return parts.or_nan(_mean_loss(reference, (~parts.is_top).astype(logits.dtype), axis))
 
 
-def _confidence_score(fn: Callable[[Array, int], Array]) -> Callable[[Array], Array]:
-    """As `blocks.rowwise`, for the definition of a native kernel of the same name."""
-    blocked, name = blocks.rowwise(fn), fn.__name__.lstrip("_")
-
-    def definition(logits: Array) -> tuple[Array]:
-        return (blocked(logits),)
-
-    return jax.jit(lambda logits: native.rowwise(name, definition, (logits,))[0])
-
-
-@_confidence_score
+@_also_native
 def _least_confidence(logits: Array, axis: int) -> Array:
     parts = softmax_parts(logits, axis)
     return parts.or_nan(parts.tail / (1 + parts.tail))
 
 
-@_confidence_score
+@_also_native
 def _error_log_odds(logits: Array, axis: int) -> Array:
     parts = softmax_parts(logits, axis)
     return parts.or_nan(logsumexp(jnp.where(parts.is_top, -jnp.inf, parts.gaps), axis, True))
 
 
-@_confidence_score
+@_also_native
 def _gini(logits: Array, axis: int) -> Array:
     parts = softmax_parts(logits, axis)
     pairs = parts.tail**2 - (parts.rest**2).sum(axis, keepdims=True)
     return parts.or_nan((2 * parts.tail + pairs) / (1 + parts.tail) ** 2)
 
 
-@_confidence_score
+@_also_native
 def _energy(logits: Array, axis: int) -> Array:
     parts = softmax_parts(logits, axis)
     top = jnp.where(parts.is_top, logits, 0).sum(axis, keepdims=True)
     return parts.or_nan(-top - jnp.log1p(parts.tail))
 
 
-@_confidence_score
+@_also_native
 def _entropy(logits: Array, axis: int) -> Array:
     parts = softmax_parts(logits, axis)
     surprise = -(parts.rest * finite_or_zero(parts.gaps)).sum(axis, keepdims=True)
     return parts.or_nan(jnp.log1p(parts.tail) + surprise / (1 + parts.tail))
 
 
-@_confidence_score
+@_also_native
 def _margin(logits: Array, axis: int) -> Array:
     parts = softmax_parts(logits, axis)
     return parts.or_nan((parts.tail + parts.rest.max(axis, keepdims=True)) / (1 + parts.tail))
@@ -283,9 +285,14 @@ def _margin(logits: Array, axis: int) -> Array:
 
 @jax.jit
 def _max_logit_pnorm(logits: Array, p: Array) -> Array:
+    return native.rowwise("max_logit_pnorm", _normalised_top, (logits,), (p,))[0]
+
+
+def _normalised_top(logits: Array, p: Array) -> tuple[Array]:
     parts = softmax_parts(logits)
     present, gaps = parts.gaps > -jnp.inf, finite_or_zero(parts.gaps)
-    count, p = present.sum(-1, keepdims=True, dtype=gaps.dtype), p.astype(gaps.dtype)
+    count = present.sum(-1, keepdims=True, dtype=gaps.dtype)
+    p = blocks.align((logits,), (p,))[1]
     top = -gaps.sum(-1, keepdims=True) / count
     size = jnp.where(present, jnp.abs(gaps + top), 0)
     # Dividing by the largest entry keeps a high power from overflowing.
@@ -293,7 +300,7 @@ def _max_logit_pnorm(logits: Array, p: Array) -> Array:
     powers = jnp.where(size > 0, (jnp.where(size > 0, size, 1) / scale) ** p, 0)
     norm = jnp.where(top > 0, powers.sum(-1, keepdims=True), 1) ** (1 / p)
     score = jnp.where(count == 1, -1, -top / (scale * norm))
-    return parts.or_nan(jnp.where(jnp.isnan(p), jnp.nan, score))[..., 0]
+    return (parts.or_nan(jnp.where(jnp.isnan(p), jnp.nan, score))[..., 0],)
 
 
 @jax.jit

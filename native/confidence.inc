@@ -74,3 +74,27 @@ void error_log_odds(const Call& call, int64_t first, int64_t stop, Scratch& scra
     return second == -kInf ? second : second + log(second == 0 ? x.tail : rest.of[0]);
   });
 }
+
+// The logits and the power p in.
+void max_logit_pnorm(const Call& call, int64_t first, int64_t stop, Scratch& scratch) {
+  each_tile<1>(call.classes, first, stop, scratch, [&](Tile tile, Floats* const* arrays) LAMBDA {
+    Floats *logits = arrays[0], top = read_logits(tile, call.inputs[0], logits);
+    Floats p = read_column(tile, call.inputs[1]), widest = {}, zero = {};
+    auto sums = sum_steps<2>(tile, [&](int64_t i, Floats* sum) LAMBDA {
+      Floats depth = top - logits[i];
+      Mask present = depth != kInf;
+      widest = present ? max(depth, widest) : widest;
+      sum[0] += present ? splat(1) : zero, sum[1] += present ? depth : zero;
+    });
+    // Dividing by the largest centred logit keeps a high power from overflowing.
+    Floats count = sums.of[0], peak = sums.of[1] / count;
+    Floats scale = max(tile.largest(widest) - peak, peak);
+    auto powers = sum_steps<1>(tile, [&](int64_t i, Floats* sum) LAMBDA {
+      Floats size = abs(peak - (top - logits[i])) / scale;
+      sum[0] += (size > 0) & (size < kInf) ? exp(p * log(min(size, splat(1)))) : zero;
+    });
+    Floats score = peak > 0 ? -peak / scale * exp(-log(powers.of[0]) / p) : zero;
+    score = count == 1 ? splat(-1) : score;
+    write_column(tile, is_finite(top) & (peak + p >= 0) ? score : splat(kNaN), call.outputs[0]);
+  });
+}

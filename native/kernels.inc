@@ -5,6 +5,7 @@
 #include "tiles.inc"
 #include "divergences.inc"
 #include "confidence.inc"
+#include "means.inc"
 // clang-format on
 
 constexpr NamedKernel kKernels[] = {
@@ -13,7 +14,10 @@ constexpr NamedKernel kKernels[] = {
     {"energy", energy},
     {"entropy", entropy},
     {"error_log_odds", error_log_odds},
+    {"expected_error", expected_error},
     {"gini", gini},
     {"least_confidence", least_confidence},
     {"margin", margin},
+    {"marginal", marginal},
+    {"max_logit_pnorm", max_logit_pnorm},
 };

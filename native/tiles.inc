@@ -15,6 +15,13 @@ struct Tile {
   // Spare lanes repeat the last row.
   INLINE int64_t row(int lane) const { return first + (lane < rows ? lane : rows - 1); }
 
+  INLINE Floats classes_at(int64_t step) const {
+    if (!is_wide()) return splat(step);
+    Floats lanes;
+    for (int lane = 0; lane < kLanes; ++lane) lanes[lane] = lane;
+    return lanes + float(step * kLanes);
+  }
+
   INLINE Floats sum(Floats x) const {
     for (int i = 1; is_wide() && i < kLanes; i *= 2) x = low_halves(x, x) + high_halves(x, x);
     return x;
@@ -73,33 +80,38 @@ INLINE Floats load(const float* from, int64_t count) {
   return x;
 }
 
-// Copies the tile's logits, with -inf for the least float, and returns each row's largest.
-INLINE Floats read_logits(const Tile& tile, const Input& logits, Floats* steps) {
-  Floats top = splat(-kInf);
-  auto keep = [&](int64_t step, Floats x) LAMBDA {
-    x = x == std::numeric_limits<float>::lowest() ? splat(-kInf) : x;
-    steps[step] = x;
-    top = max(x, top);
-  };
+// Calls keep(step, values) for each step of the tile. Lanes past the last class hold -inf.
+template <typename Keep>
+INLINE void read_table(const Tile& tile, const Input& table, Keep keep) {
   if (tile.is_wide()) {
-    const float* row = logits.row(tile.first);
+    const float* row = table.row(tile.first);
     for (int64_t i = 0, classes = tile.classes; i < classes; i += kLanes)
       keep(i / kLanes, load(row + i, classes - i));
-    return tile.largest(top);
+    return;
   }
   const float* rows[kLanes];
-  for (int lane = 0; lane < kLanes; ++lane) rows[lane] = logits.row(tile.row(lane));
+  for (int lane = 0; lane < kLanes; ++lane) rows[lane] = table.row(tile.row(lane));
   for (int64_t start = 0; start < tile.classes; start += kLanes) {
     Floats square[kLanes];
 #pragma GCC unroll 16
     for (int lane = 0; lane < kLanes; ++lane)
-      square[lane] = load(rows[lane] + start, logits.end - (rows[lane] + start));
+      square[lane] = load(rows[lane] + start, table.end - (rows[lane] + start));
     transpose(square);
 #pragma GCC unroll 16
     for (int i = 0; i < kLanes; ++i)
       if (start + i < tile.classes) keep(start + i, square[i]);
   }
-  return top;
+}
+
+// Copies the tile's logits, with -inf for the least float, and returns each row's largest.
+INLINE Floats read_logits(const Tile& tile, const Input& logits, Floats* steps) {
+  Floats top = splat(-kInf);
+  read_table(tile, logits, [&](int64_t step, Floats x) LAMBDA {
+    x = x == std::numeric_limits<float>::lowest() ? splat(-kInf) : x;
+    steps[step] = x;
+    top = max(x, top);
+  });
+  return tile.largest(top);
 }
 
 // Fetches the next tile a step at a time, while this one is being worked on.

@@ -99,8 +99,4 @@ def _loop(fn: Callable[..., Any], arrays: Sequence[Array], dtype: np.dtype) -> A
 
     # Made like a result, so that under shard_map it varies over the same mesh axes.
     empty = jax.tree.map(lambda x: jnp.zeros_like(x, shape=rows), compute(jnp.int32(0)))
-    blocks = -(-rows // size)
-    # Tiles leave much per-row work on one thread, which a second block at a time can overlap.
-    together = 2 if tiled and blocks > 16 else 1
-    indices = jnp.arange(blocks + blocks % together, dtype=jnp.int32)
-    return lax.scan(lambda done, i: (step(i, done), None), empty, indices, unroll=together)[0]
+    return lax.fori_loop(jnp.int32(0), jnp.int32(-(-rows // size)), step, empty)
