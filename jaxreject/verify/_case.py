@@ -1,7 +1,9 @@
 """A domain in plain NumPy, for the side of each check that does not use the library."""
 
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxreject import ideal
@@ -30,7 +32,10 @@ class Case(NamedTuple):
         return (np.exp(self.reference) * np.where(self.reference > -np.inf, table, 0)).sum(-1)
 
     def solved_marginal(self, loss: np.ndarray) -> np.ndarray:
-        return self._solve(self.log_weights, self.mean(loss))
+        # As the first column of a table without other mass, it shares the joint's compilation.
+        log_p, table = np.full(loss.shape, -np.inf), np.zeros(loss.shape)
+        log_p[:, 0], table[:, 0] = self.log_weights, self.mean(loss)
+        return self._solve(log_p, table)[:, 0]
 
     def solved_joint(self, loss: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """log(Q / P) in each cell, and log rho_j, from the solver."""
@@ -76,6 +81,14 @@ def from_domain(domain: Domain, lam: float, divergence: Divergence = KL) -> Case
         x - np.logaddexp.reduce(x, -1, keepdims=True) for x in (log_weights, reference, logits)
     )
     return Case(log_weights, reference, logits, float(lam), divergence)
+
+
+Sides = Iterable[tuple[Any, Any]]
+
+
+def gaps(sides: Callable[[], Sides]) -> list[float]:
+    """The gap in each pair. All are one program, where each operation would be compiled apart."""
+    return [gap(*pair) for pair in jax.jit(lambda: list(sides()))()]
 
 
 def gap(found: Any, expected: Any) -> float:

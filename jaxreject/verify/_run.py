@@ -31,13 +31,15 @@ _FOR_ANY_DIVERGENCE = ("Theorem 2.2", "Theorem 2.3", "Theorem 3.1")
 _ON_OWN_GRIDS: dict[str, tuple[str, Callable[[], float]]] = {
     "Normal: joint": ("Theorem 4.1 for a continuous label", _regression.theorem_4_1),
     "Normal: marginal": ("Corollary 1 for a continuous label", _regression.corollary_1),
+}
+_IDENTITIES: dict[str, tuple[str, Callable[[], _case.Sides]]] = {
     "Poster: link": ("Bayes' rule links ratio and posterior", _poster.link),
     "Poster: proper": ("KLIEP and LSIF are proper composite", _poster.proper),
     "Poster: Bregman": ("The Bregman identity", _poster.bregman_identity),
     "Poster: regret": ("Regret in probabilities and in ratios", _poster.regret),
     "Poster: weights": ("The two weights correspond", _poster.weights),
 }
-_MISPRINTS: dict[str, tuple[str, Callable[[], tuple[float, float]]]] = {
+_MISPRINTS: dict[str, tuple[str, Callable[[], _case.Sides]]] = {
     "After Theorem 2.2": ("Reject where the ratio is low", _misprints.ratio_direction),
     "Eq. 15": ("The entropy is subtracted", _misprints.entropy_sign),
     "After Lemma 1": ("Joint takes the matched tau", _misprints.swapped_thresholds),
@@ -47,7 +49,7 @@ _MISPRINTS: dict[str, tuple[str, Callable[[], tuple[float, float]]]] = {
     "Square loss": ("Its inverse link is (1 + v) / 2", _poster.square_link),
 }
 
-NAMES = (*_ON_DOMAINS, *_ON_OWN_GRIDS, *_MISPRINTS)
+NAMES = (*_ON_DOMAINS, *_ON_OWN_GRIDS, *_IDENTITIES, *_MISPRINTS)
 
 
 class Check(NamedTuple):
@@ -118,7 +120,10 @@ def _check(name: str, cases: Sequence[_case.Case]) -> Check:
     printed = None
     if name in _MISPRINTS:
         statement, both = _MISPRINTS[name]
-        error, printed = both()
+        error, printed = _case.gaps(both)
+    elif name in _IDENTITIES:
+        statement, sides = _IDENTITIES[name]
+        error = float(np.max(_case.gaps(sides)))
     elif name in _ON_OWN_GRIDS:
         statement, error = _ON_OWN_GRIDS[name][0], _ON_OWN_GRIDS[name][1]()
     else:
