@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator, Sequence
 
 from jaxreject._core.text import say
-from jaxreject.cli import _flags
+from jaxreject.cli import _compiling, _flags
 
 __all__ = ["main"]
 
@@ -17,6 +17,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit code."""
     try:
         arguments = vars(_flags.parser().parse_args(argv))
+        _compiling.configure(arguments["command"])
         with _unwinding_on_sigterm():
             from jaxreject.cli import _running  # help and usage errors do not wait for JAX
 

@@ -1,0 +1,45 @@
+"""How JAX compiles in a process that is the command's own. The library changes none of this."""
+
+import importlib.metadata
+import os
+import sys
+import warnings
+from pathlib import Path
+
+import platformdirs
+
+_CACHE_BYTES = 2**28
+
+
+def configure(command: str) -> None:
+    """JAX reads these variables when it is imported; a program that already has is left alone."""
+    if "jax" in sys.modules:
+        return
+    if command == "verify":
+        os.environ["XLA_FLAGS"] = " ".join([*_unoptimised(), os.environ.get("XLA_FLAGS", "")])
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ and (folder := _cache_folder()):
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(_CACHE_BYTES))
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+        # A damaged entry or a full disk costs only a compilation.
+        warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+
+
+def _unoptimised() -> list[str]:
+    """The checks run on small arrays, for far less time than optimising them takes."""
+    flags = ["--xla_backend_optimization_level=0"]
+    if importlib.metadata.version("jaxlib").startswith("0.10."):  # others may abort on this flag
+        flags.append("--xla_cpu_use_fusion_emitters=false")
+    return flags
+
+
+def _cache_folder() -> Path | None:
+    asked = os.environ.get("JAXREJECT_CACHE", "")
+    if asked.lower() == "off":
+        return None
+    folder = Path(asked or platformdirs.user_cache_dir("jaxreject"))
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds code that will be run
+    except OSError:
+        return None
+    return folder if os.access(folder, os.W_OK) else None
