@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxreject import deferral, ratio, scores
+from jaxreject._policy import network
 from jaxreject._policy.batch import Batch, Network, Settings
 from jaxreject.ratio import _models, _samples
 
@@ -41,12 +42,12 @@ def width(classes: int | None, features: int) -> int:
 
 
 def score(batch: Batch, settings: Settings) -> Array:
-    network = settings.network
-    assert network is not None
-    scaler = _samples.Scaler(network.origin, network.mean, network.factor)
-    layers = [(network.hidden, network.hidden_bias), (network.output, network.output_bias)]
+    fitted = settings.network
+    assert fitted is not None
+    scaler = _samples.Scaler(fitted.origin, fitted.mean, fitted.factor)
+    layers = [(fitted.hidden, fitted.hidden_bias), (fitted.output, fitted.output_bias)]
     estimate = ratio.Estimate(scaler, layers, None, jnp.int32(0), jnp.bool_(True), _models.dense)
-    inputs = _ranked(_inputs(batch), network.knots)
+    inputs = _ranked(_inputs(batch), fitted.knots)
     found = deferral.LearnedRejector(estimate).score(inputs.reshape(-1, inputs.shape[-1]))
     return found.reshape(inputs.shape[:-1])
 
@@ -92,7 +93,17 @@ def _knots(logged: np.ndarray) -> Array:
 def _fit(
     examples: Examples, loss: Any, other: Any, lam: float, logged: bool, key: Array
 ) -> Network:
+    """With the rows weighted as by `deferral.fit_to_expert`."""
     knots = _knots(examples.inputs[:, 0]) if logged else None
-    inputs, weights = _ranked(examples.inputs, knots), examples.weights
-    found = deferral.fit_to_expert(inputs, loss, other, lam, key=key, weights=weights).estimate
-    return Network(*found.scaler, *found.params[0], *found.params[1], knots)  # type: ignore[call-arg]
+    inputs = np.asarray(_ranked(examples.inputs, knots), np.float32)
+    logs = -np.array([loss, other], np.float64) / lam
+    usable = ~(np.isnan(inputs).any(-1) | np.isnan(logs).any(0))
+    if not (logs[:, usable] > -np.inf).any(-1).all():
+        raise ValueError("no row can be learned from: each has a NaN, or an infinite loss")
+    inputs, logs = inputs[usable], logs[:, usable]
+    shares = np.exp(logs - logs.max(-1, keepdims=True))
+    shares *= 1 if examples.weights is None else examples.weights[usable]
+    scaler, x = _samples.prepare_on_host(inputs)
+    sample = network.Sample(x, *(shares / shares.mean(-1, keepdims=True)).astype(np.float32))
+    layers = network.train(sample, np.random.default_rng(np.asarray(jax.random.key_data(key))))
+    return Network(*scaler, *jax.device_put(layers), knots)  # type: ignore[call-arg]

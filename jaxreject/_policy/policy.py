@@ -1,5 +1,6 @@
 """A score, its settings and a threshold: all that decides."""
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -11,6 +12,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxreject import calibration, rejectors
+from jaxreject._core import library
 from jaxreject._policy.batch import Batch, Settings, expected_costs
 from jaxreject._policy.catalogue import CATALOGUE
 
@@ -22,6 +24,8 @@ class Policy:
     settings: Settings
     threshold: float = math.inf
     thresholds: Any = None  # by group, where `threshold` is for a row in none
+    # The threshold may be a score itself, so that another last bit would move a whole tie.
+    on_edge: bool = dataclasses.field(default=False, metadata={"static": True})
 
     def decide(self, batch: Batch) -> tuple[Array, Array, Array]:
         """Each row's prediction, its score, and whether it is rejected."""
@@ -30,7 +34,8 @@ class Policy:
 
     def score(self, batch: Batch) -> Array:
         # Compiled apart from the rest, so that fitting and deciding get the same bits.
-        return _score(self.name, self.settings, batch._replace(prediction=None))
+        with library.override(library.PURE) if self.on_edge else contextlib.nullcontext():
+            return _score(self.name, self.settings, batch._replace(prediction=None))
 
     def rejects(self, score: ArrayLike, group: Any = None) -> Array:
         """`group` is each row's position among the thresholds, or -1."""

@@ -13,7 +13,7 @@ from jaxreject.cascades import _rules, _stages
 from jaxreject.cascades._rules import Chain, Learned, Walk
 from jaxreject.cascades._stages import Stages
 
-_CHUNK = 2**15  # rows
+_CHUNK, _LEAST = 2**15, 2**10  # rows
 
 
 class Route(NamedTuple):
@@ -79,9 +79,12 @@ def walk(cascade: Cascade, stages: Stages) -> Walk:
 def walk_in_chunks(cascade: Cascade, stages: Stages) -> tuple[np.ndarray, np.ndarray]:
     """On the host, since a learned rule works with hundreds of columns a row."""
 
-    def part(start: int) -> Walk:
-        rows = jax.tree.map(lambda x: x[start : start + _CHUNK], stages)
-        return jax.device_get(walk(cascade, rows))
+    def part(start: int) -> list[np.ndarray]:
+        # Rows are repeated up to one of a few sizes, so that folds share their compilations.
+        count = min(_CHUNK, len(stages.score) - start)
+        rows = start + np.arange(max(_LEAST, 1 << (count - 1).bit_length())) % count
+        found = walk(cascade, jax.tree.map(lambda x: np.asarray(x)[rows], stages))
+        return [np.asarray(x)[:count] for x in found]
 
     answered_by, turn = zip(*map(part, range(0, len(stages.score), _CHUNK)), strict=True)
     return np.concatenate(answered_by), np.concatenate(turn)

@@ -14,7 +14,7 @@ from jaxreject._core.numerics import matmul
 
 # (trained parameters, fixed state, rows) -> one output a row
 Apply = Callable[[Any, Any, Array], Array]
-_HIDDEN = 32
+HIDDEN = 32
 _EVALUATION = {"train": False, "training": False, "is_training": False, "deterministic": True}
 
 
@@ -80,8 +80,8 @@ def _start(model: Any, key: Array, x: Array) -> tuple[Apply, Any, Any]:
         return dense, [(jnp.zeros((width, 1), x.dtype), jnp.zeros(1, x.dtype))], None
     if isinstance(model, str) and model == "mlp":
         # Random biases spread the units' bends over the data; at zero, training starts out linear.
-        drawn = 2 * jax.random.normal(key, (width + 1, _HIDDEN), x.dtype)
-        last = jnp.zeros((_HIDDEN, 1), x.dtype), jnp.zeros(1, x.dtype)
+        drawn = 2 * jax.random.normal(key, (width + 1, HIDDEN), x.dtype)
+        last = jnp.zeros((HIDDEN, 1), x.dtype), jnp.zeros(1, x.dtype)
         return dense, [(drawn[1:] / width**0.5, drawn[0]), last], None
     from flax import linen
 

@@ -123,7 +123,9 @@ def policy_of(rejector: Rejector) -> Policy:
         None if rejector.costs is None else np.array(rejector.costs, np.float32),
     )
     each = np.array([*rejector.thresholds.values()], np.float32) if rejector.thresholds else None
-    return Policy(rejector.score, settings, float(rejector.threshold), each)
+    # Only the release that cut at a score itself kept no record of its inputs.
+    on_edge = "separate_rows" in rejector.fitted and "inputs" not in rejector.fitted
+    return Policy(rejector.score, settings, float(rejector.threshold), each, on_edge)
 
 
 def _position(names: list[str], given: Any, answers: bool) -> Array:

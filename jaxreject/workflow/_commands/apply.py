@@ -14,7 +14,7 @@ from jaxreject.workflow._inputs.options import ReadOptions
 from jaxreject.workflow._inputs.source import Source
 from jaxreject.workflow._rejector import Rejector, policy_of
 from jaxreject.workflow._results import Decisions
-from jaxreject.workflow._scoring.chunked import over_rows
+from jaxreject.workflow._scoring.chunked import batch_rows, over_rows
 
 
 def apply(
@@ -101,7 +101,8 @@ def _decided(
 ) -> tuple[dict[str, np.ndarray], list[str]]:
     _deciding.check_score(rejector, data)
     policy, log = policy_of(rejector), data.model.source.log
-    prediction, score = over_rows(lambda batch, _: policy.decide(batch)[:2], data, None)
+    size = batch_rows(data, policy)
+    prediction, score = over_rows(lambda batch, _: policy.decide(batch)[:2], data, None, size)
     found = _deciding.verdicts(rejector, data, prediction, score)
     rejected, capped = _capped(rejector, score, found.rejected, most)
     if log:

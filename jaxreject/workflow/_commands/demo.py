@@ -15,11 +15,12 @@ from jaxreject.workflow._results import Comparison
 from jaxreject.workflow._router import Router
 
 _TRAINING_ROWS = 800
+_PIXELS, _HIDDEN = 64, 128
 # Each model's name, file, pixels seen and hidden units.
 _MODELS = (
     ("small", "model", 32, 16),
     ("medium", "medium", 48, 32),
-    ("large", "reference", 64, 128),
+    ("large", "reference", _PIXELS, _HIDDEN),
 )
 
 
@@ -42,7 +43,7 @@ def both(out: str | os.PathLike[str] | None) -> tuple[Comparison, Router]:
     images, labels = (images[order] / 16).astype(np.float32), labels[order]
     arrays, stages = {"labels": labels[_TRAINING_ROWS:]}, []
     for name, file, pixels, hidden in _MODELS:
-        arrays[file] = _held_out_logits(images[:, :pixels], labels, hidden)
+        arrays[file] = _held_out_logits(images, labels, pixels, hidden)
         stages.append((name, (pixels + 10) * hidden, arrays[file]))  # multiplications an image
     if out is not None:
         for name, array in arrays.items():
@@ -53,23 +54,31 @@ def both(out: str | os.PathLike[str] | None) -> tuple[Comparison, Router]:
     return compare(arrays["model"], arrays["labels"], arrays["reference"], out=out), router
 
 
-def _held_out_logits(x: np.ndarray, labels: np.ndarray, hidden: int) -> np.ndarray:
-    from flax import linen
+def _held_out_logits(images: np.ndarray, labels: np.ndarray, pixels: int, hidden: int) -> Any:
+    """Each model is the largest with blank pixels and dead units, so one compilation serves."""
+    x = images * (np.arange(_PIXELS) < pixels)
+    rng, alive = np.random.default_rng(0), np.arange(_HIDDEN) < hidden
+    first = rng.standard_normal((_PIXELS, _HIDDEN)) * alive / pixels**0.5
+    second = rng.standard_normal((_HIDDEN, 10)) * alive[:, None] / hidden**0.5
+    params = [np.float32(x) for x in (first, np.zeros((1, _HIDDEN)), second, np.zeros((1, 10)))]
+    targets = np.eye(10, dtype=np.float32)[labels[:_TRAINING_ROWS]]
+    return np.asarray(_train_and_predict(params, x[:_TRAINING_ROWS], targets, x[_TRAINING_ROWS:]))
 
-    network = linen.Sequential([linen.Dense(hidden), linen.relu, linen.Dense(10)])
-    params = network.init(jax.random.key(0), x[:1])
+
+@jax.jit
+def _train_and_predict(params: Any, x: jax.Array, targets: jax.Array, new: jax.Array) -> jax.Array:
     optimizer = optax.adamw(1e-2, weight_decay=0.1)
 
+    def logits(params: Any, x: jax.Array) -> jax.Array:
+        first, first_bias, second, second_bias = params
+        return jax.nn.relu(x @ first + first_bias) @ second + second_bias
+
     def loss(params: Any) -> jax.Array:
-        logits = network.apply(params, x[:_TRAINING_ROWS])
-        return optax.softmax_cross_entropy_with_integer_labels(
-            logits, labels[:_TRAINING_ROWS]
-        ).mean()
+        return optax.softmax_cross_entropy(logits(params, x), targets).mean()
 
     def step(_: int, carry: tuple[Any, Any]) -> tuple[Any, Any]:
         params, state = carry
         updates, state = optimizer.update(jax.grad(loss)(params), state, params)
         return optax.apply_updates(params, updates), state
 
-    params, _ = jax.lax.fori_loop(0, 300, step, (params, optimizer.init(params)))
-    return np.asarray(network.apply(params, x[_TRAINING_ROWS:]))
+    return logits(jax.lax.fori_loop(0, 300, step, (params, optimizer.init(params)))[0], new)

@@ -132,7 +132,8 @@ def _areas_and_risks(
     coverage, risk = map(np.asarray, metrics.risk_coverage(score, loss, weights=weights))
     if weights is None:
         at = [resampling.accepted_rows(x, loss.size) - 1 for x in COVERAGES]
-        found = [risk.mean(dtype=np.float64), float(metrics.augrc(score, loss)), *risk[at]]
+        augrc = ((coverage * risk).sum(dtype=np.float64) - float(risk[-1]) / 2) / loss.size
+        found = [risk.mean(dtype=np.float64), augrc, *risk[at]]
     else:
         mass = coverage.astype(np.float64)
         curve = Curve(np.diff(mass, prepend=0), mass, mass * risk)

@@ -5,16 +5,20 @@ The figures are [AURC, AUGRC, the risk at each coverage].
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from jaxreject._core.ranking import Curve
 
 # Above this many rows, each row's first-order effect on the figures is summed into this many random
 # bundles, and those are resampled. Every row still counts, and a resample's cost stops growing.
 MAX_ROWS = 20_000
+_TOGETHER = 16  # resamples
+# From the copies of each row, [rows, resamples], to [resamples, figures].
+_Measure = Callable[[np.ndarray], np.ndarray]
 
 
 def accepted_rows(coverage: float, rows: int) -> int:
@@ -80,25 +84,62 @@ def _by_rows(
 ) -> dict[str, np.ndarray]:
     """Each distinct ranking is sorted once: a resample only reweights its ties."""
     ties = {name: np.unique(x, return_inverse=True)[1].tobytes() for name, x in scores.items()}
+    shares = accepted_mass(coverages, loss.size, weights)
     rankings = {x: np.frombuffer(x, np.intp) for x in ties.values()}
-    shares, ones = accepted_mass(coverages, loss.size, weights), np.ones(loss.size)
-    counted, weighed = ones.cumsum(), loss if weights is None else weights * loss
+    measures = [
+        _counting(tie, loss, shares) if weights is None else _weighing(tie, loss, weights, shares)
+        for tie in rankings.values()
+    ]
+    draws = itertools.chain([np.ones(loss.size)], _draws(loss.size, resamples, rng))
+    parts = []
+    while some := list(itertools.islice(draws, _TOGETHER)):
+        copies = np.stack(some, 1)
+        parts.append([measure(copies) for measure in measures])
+    found: np.ndarray = np.concatenate(parts, 1)
+    moved = dict(zip(rankings, found[:, 1:] - found[:, :1], strict=True))
+    return {name: moved[x] for name, x in ties.items()}
 
-    def figures(tie: np.ndarray, copies: np.ndarray) -> list[float]:
+
+def _weighing(
+    tie: np.ndarray, loss: np.ndarray, weights: np.ndarray, shares: np.ndarray
+) -> _Measure:
+    weighed = weights * loss
+
+    def figures(copies: np.ndarray) -> list[float]:
         count = np.bincount(tie, copies)
 
         def shared(values: np.ndarray) -> np.ndarray:
             mean = np.bincount(tie, copies * values) / np.maximum(count, 1)
             return np.repeat(mean, count.astype(np.intp))
 
-        step = ones if weights is None else shared(weights)
-        mass = counted if weights is None else step.cumsum()
-        return of_curve(Curve(step, mass, shared(weighed).cumsum()), shares)
+        step = shared(weights)
+        return of_curve(Curve(step, step.cumsum(), shared(weighed).cumsum()), shares)
 
-    draws = itertools.chain([ones], _draws(loss.size, resamples, rng))
-    found = np.array([[figures(tie, copies) for tie in rankings.values()] for copies in draws])
-    moved = dict(zip(rankings, (found[1:] - found[0]).swapaxes(0, 1), strict=True))
-    return {name: moved[x] for name, x in ties.items()}
+    return lambda copies: np.array([figures(x) for x in copies.T])
+
+
+def _counting(tie: np.ndarray, loss: np.ndarray, shares: np.ndarray) -> _Measure:
+    """Without weights a rank's worth is fixed, so only the ties that hold a loss are looked at."""
+    rows = np.arange(loss.size)
+    lossy = np.unique(tie[loss != 0])
+    # Stretch 2 i + 1 is the i-th such tie, and stretch 2 i is all that lies just before it.
+    stretch = np.searchsorted(lossy, tie) + np.searchsorted(lossy, tie, "right")
+    shape = 2 * lossy.size + 1, loss.size
+    members = sparse.csr_array((np.ones(loss.size), (stretch, rows)), shape)
+    losses = sparse.csr_array((loss.astype(np.float64), (stretch, rows)), shape)[1::2]
+    mass = rows + 1
+    accepted = [(mass <= cut) / cut * loss.size for cut in np.rint(shares * loss.size)]
+    worths = [(1 / mass)[::-1].cumsum()[::-1], 1 - (mass - 0.5) / loss.size, *accepted]
+    up_to = np.pad(np.cumsum(np.transpose(worths), 0), ((1, 0), (0, 0))) / loss.size
+
+    def figures(copies: np.ndarray) -> np.ndarray:
+        ends = (members @ copies).astype(np.intp).cumsum(0)
+        start, stop = ends[:-1:2], ends[1::2]
+        mean = losses @ copies / np.maximum(stop - start, 1)
+        worth = up_to.take(stop.T, 0) - up_to.take(start.T, 0)
+        return np.asarray(mean.T[:, None] @ worth)[:, 0]
+
+    return figures
 
 
 def _by_bundles(

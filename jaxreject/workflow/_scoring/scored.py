@@ -13,7 +13,7 @@ from jaxreject import losses
 from jaxreject._policy.batch import COSTS, Batch, Settings, loss_table
 from jaxreject._policy.policy import Policy, calibrated, predict
 from jaxreject.workflow._inputs.dataset import Dataset, Model
-from jaxreject.workflow._scoring.chunked import over_rows
+from jaxreject.workflow._scoring.chunked import batch_rows, over_rows
 
 _WORST = {"zero_one": 1.0, "brier": 2.0, "log_loss": np.inf}
 
@@ -70,7 +70,7 @@ def score_rows(
         scores = [policy.score(batch) for policy in policies.values()]
         return scores, _outcomes(data, batch, positions, settings)
 
-    scores, (model, reference) = over_rows(measure, data, at)
+    scores, (model, reference) = over_rows(measure, data, at, batch_rows(data, *policies.values()))
     if at is None:
         data.check_reading(model.prediction if settings.costs is None else None)
     _check_finite(data, model.loss, at)

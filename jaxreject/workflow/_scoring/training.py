@@ -12,7 +12,7 @@ from jaxreject._policy.catalogue import Entry
 from jaxreject._policy.policy import Policy, calibrated
 from jaxreject.workflow._inputs.dataset import Dataset
 from jaxreject.workflow._scoring import splits
-from jaxreject.workflow._scoring.chunked import over_rows
+from jaxreject.workflow._scoring.chunked import batch_rows, over_rows
 from jaxreject.workflow._scoring.scored import ScoredRows, score_rows
 
 LEAST_ROWS = 50
@@ -23,7 +23,9 @@ _describe = jax.jit(lambda batch, settings: learned.describe(calibrated(batch, s
 
 def examples(data: Dataset, settings: Settings, at: np.ndarray) -> learned.Examples:
     """The rows at these rising positions, as a learned score sees them."""
-    inputs, distance = over_rows(lambda batch, _: _describe(batch, settings), data, at)
+    inputs, distance = over_rows(
+        lambda batch, _: _describe(batch, settings), data, at, batch_rows(data)
+    )
     scored = score_rows(data, {}, settings, at)
     losses = scored.model.loss, scored.reference.loss, scored.disagreement
     own, other, differs = jax.tree.map(np.float32, losses)
@@ -57,9 +59,7 @@ def cross_fitted(
         return score_rows(data, policies, settings), [warning]
 
     def without(held: int) -> dict[str, Policy]:
-        # One size for every fold, so that training compiles once.
-        others = np.flatnonzero(fold != held)[: int((fold != 0).sum())]
-        part = jax.tree.map(lambda x: x[others], seen)
+        part = jax.tree.map(lambda x: x[fold != held], seen)
         return {x.name: trained(x, part, data, settings, seed) for x in learners}
 
     # Rows outside the pool were seen by no fit, and take the first fold's.
