@@ -21,7 +21,7 @@ def learning_wins(
     loss, key = (scored.model.loss, "aurc") if regret is None else (regret, "augrc")
     if not trained or loss is None:
         return {}
-    scores = {name: scored.scores[name] for name in (next(iter(scored.scores)), *trained)}
+    scores = scored.scores.only((next(iter(scored.scores)), *trained))
     found = figures.abstaining(scores, loss, resamples, seed, scored.weights)
     return {x: figures.verdict(found[x].versus_baseline[key]) == "better" for x in trained}
 

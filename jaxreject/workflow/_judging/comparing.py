@@ -90,15 +90,15 @@ def _alike(scored: ScoredRows, scores: dict[str, ScoreFigures], about: About) ->
         set(scores) - asked, key=lambda x: (scores[x].needs_reference, [*scores].index(x))
     )
     areas = {name: x.aurc for name, x in scores.items()}
-    return figures.alike({x: scored.scores[x] for x in plain}, areas) if plain else {}
+    return figures.alike(scored.scores.only(plain), areas) if plain else {}
 
 
 def _warnings(scored: ScoredRows, about: About, alike: dict[str, str]) -> list[str]:
-    shown = {name: x for name, x in scored.scores.items() if name not in alike}
-    plain = shown.keys() - {*about.given, *about.trained, *about.with_reference}
+    shown = scored.scores.only(x for x in scored.scores if x not in alike)
+    plain = set(shown) - {*about.given, *about.trained, *about.with_reference}
     return [
         *diagnostics.about_predictions(scored, about.judged_by),
         *diagnostics.about_missing(shown),
         *diagnostics.about_ties(shown, plain),
-        *diagnostics.about_direction({x: shown[x] for x in about.given}, scored.model.loss),
+        *diagnostics.about_direction(shown.only(about.given), scored.model.loss),
     ]

@@ -44,9 +44,7 @@ class _Figures(NamedTuple):
     ) -> dict[str, Spread]:
         assert baseline is not None
         rng = np.random.default_rng(np.asarray(jax.random.key_data(key))[::-1])
-        moved = resampling.deviations(
-            dict(scores), loss, baseline, COVERAGES, resamples, rng, weights
-        )
+        moved = resampling.deviations(scores, loss, baseline, COVERAGES, resamples, rng, weights)
         return {x: Spread(self.values[x] - self.values[baseline], moved[x]) for x in scores}
 
 
@@ -55,7 +53,7 @@ def verdict(interval: dict[str, float]) -> str:
 
 
 def abstaining(
-    scores: dict[str, np.ndarray],
+    scores: Mapping[str, np.ndarray],
     loss: np.ndarray,
     resamples: int,
     seed: int,
@@ -98,7 +96,7 @@ def deferring(
     return _thinned(deferred, risk), at
 
 
-def alike(scores: dict[str, np.ndarray], aurc: dict[str, float]) -> dict[str, str]:
+def alike(scores: Mapping[str, np.ndarray], aurc: dict[str, float]) -> dict[str, str]:
     """For each score that ranks the rows much as an earlier one does, that one's name."""
     step = max(1, next(iter(scores.values())).size // _ALIKE_ROWS)
     ranks = {name: _centred_ranks(x[::step]) for name, x in scores.items()}

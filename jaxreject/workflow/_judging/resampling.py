@@ -5,7 +5,7 @@ The figures are [AURC, AUGRC, the risk at each coverage].
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -43,7 +43,7 @@ def of_curve(curve: Curve, shares: np.ndarray) -> list[float]:
 
 
 def deviations(
-    scores: dict[str, np.ndarray],
+    scores: Mapping[str, np.ndarray],
     loss: np.ndarray,
     baseline: str,
     coverages: tuple[float, ...],
@@ -75,7 +75,7 @@ def _draws(size: int, resamples: int, rng: np.random.Generator) -> Iterator[np.n
 
 
 def _by_rows(
-    scores: dict[str, np.ndarray],
+    scores: Mapping[str, np.ndarray],
     loss: np.ndarray,
     weights: np.ndarray | None,
     coverages: tuple[float, ...],
@@ -143,14 +143,14 @@ def _counting(tie: np.ndarray, loss: np.ndarray, shares: np.ndarray) -> _Measure
 
 
 def _by_bundles(
-    scores: dict[str, np.ndarray],
+    scores: Mapping[str, np.ndarray],
     loss: np.ndarray,
     weights: np.ndarray | None,
     coverages: tuple[float, ...],
     resamples: int,
     rng: np.random.Generator,
 ) -> dict[str, np.ndarray]:
-    bundle = rng.integers(MAX_ROWS, size=loss.size, dtype=np.int32)
+    bundle = rng.integers(MAX_ROWS, size=loss.size, dtype=np.int32).astype(np.int16)
     effects = np.array(
         [_bundled_effects(x, loss, weights, coverages, bundle) for x in scores.values()]
     )
@@ -166,8 +166,8 @@ def _bundled_effects(
     bundle: np.ndarray,
 ) -> list[np.ndarray]:
     """What one more copy of each bundle would add to each figure: its influence function."""
+    counts = np.unique(score, return_counts=True)[1].astype(np.int32)
     order = np.argsort(score)
-    counts = np.unique(score[order], return_counts=True)[1].astype(np.int32)
     loss, bundle = loss[order], bundle[order]
     own: Any = 1 if weights is None else weights[order].astype(np.float32)
     del order
@@ -187,8 +187,14 @@ def _bundled_effects(
             pushed = worth * _loss_near(even, mass, coverages[figure - 2])
         effect = own * (loss * worth - pushed)
         effect -= own * effect.mean(dtype=np.float64)
-        summed.append(np.bincount(bundle, effect, MAX_ROWS) / loss.size)
+        summed.append(_totals(bundle, effect) / loss.size)
     return summed
+
+
+def _totals(bundle: np.ndarray, effect: np.ndarray) -> np.ndarray:
+    """In pieces, since bincount copies both arrays to 64 bits."""
+    pieces = zip(*(np.array_split(x, 16) for x in (bundle, effect)), strict=True)
+    return np.sum([np.bincount(own, values, MAX_ROWS) for own, values in pieces], 0)
 
 
 def _loss_near(ranked_loss: np.ndarray, mass: np.ndarray, coverage: float) -> float:
@@ -213,7 +219,8 @@ def _worths(
 def _within_ties(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
     if counts.size == values.size:
         return values.astype(np.float32)
-    means = np.add.reduceat(values, counts.cumsum() - counts, dtype=np.float64) / counts
+    means = np.add.reduceat(values, counts.cumsum() - counts, dtype=np.float64)
+    means /= counts
     return np.repeat(means.astype(np.float32), counts)
 
 

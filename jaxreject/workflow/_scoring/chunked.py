@@ -23,11 +23,13 @@ def batch_rows(data: Dataset, *policies: Policy) -> int:
     return 1 << (max(1, BATCH // max(data.width, 2)).bit_length() - 1)
 
 
-def over_rows(fn: Measure, data: Dataset, at: np.ndarray | None, size: int) -> Any:
+def over_rows(
+    fn: Measure, data: Dataset, at: np.ndarray | None, size: int, empty: Any = np.empty
+) -> Any:
     """`fn(batch, positions)` for the kept rows at these rising positions, or for all of them.
 
-    It returns a pytree of arrays with one entry a row. Every batch is padded to `size` rows, so
-    that `fn` compiles once and a row's score has the same bits whichever file it arrives in.
+    It returns a pytree of arrays, made by `empty`, with one entry a row. Every batch is padded to
+    `size` rows, so that `fn` compiles once and a row's score has the same bits in any file.
     """
     rows, results = data.rows if at is None else at.size, None
     for span in track(list(chunks(rows, data.width)), "Scoring"):
@@ -35,7 +37,7 @@ def over_rows(fn: Measure, data: Dataset, at: np.ndarray | None, size: int) -> A
         parts = _in_batches(fn, data.batch(positions), positions, size)
         found = jax.tree.map(lambda *x: np.concatenate(x)[: positions.size], *parts)  # noqa: B023
         if results is None:
-            results = jax.tree.map(lambda x: np.empty((rows, *x.shape[1:]), x.dtype), found)
+            results = jax.tree.map(lambda x: empty((rows, *x.shape[1:]), x.dtype), found)
         for result, part in zip(jax.tree.leaves(results), jax.tree.leaves(found), strict=True):
             result[span] = part
     return results

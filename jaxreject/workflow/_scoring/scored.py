@@ -14,6 +14,7 @@ from jaxreject._policy.batch import COSTS, Batch, Settings, loss_table
 from jaxreject._policy.policy import Policy, calibrated, predict
 from jaxreject.workflow._inputs.dataset import Dataset, Model
 from jaxreject.workflow._scoring.chunked import batch_rows, over_rows
+from jaxreject.workflow._scoring.columns import MOST_HELD, Columns, OnDisk
 
 _WORST = {"zero_one": 1.0, "brier": 2.0, "log_loss": np.inf}
 
@@ -27,7 +28,7 @@ class Outcome(NamedTuple):
 
 
 class ScoredRows(NamedTuple):
-    scores: dict[str, np.ndarray]
+    scores: Columns
     model: Outcome
     reference: Outcome
     labels: np.ndarray | None
@@ -37,7 +38,7 @@ class ScoredRows(NamedTuple):
         def taken(outcome: Outcome) -> Outcome:
             return jax.tree.map(lambda x: x[positions], outcome)
 
-        scores = {name: x[positions] for name, x in self.scores.items()}
+        scores = Columns({name: x[positions] for name, x in self.scores.items()})
         rest = jax.tree.map(lambda x: x[positions], (self.labels, self.weights))
         return ScoredRows(scores, taken(self.model), taken(self.reference), *rest)
 
@@ -70,14 +71,17 @@ def score_rows(
         scores = [policy.score(batch) for policy in policies.values()]
         return scores, _outcomes(data, batch, positions, settings)
 
-    scores, (model, reference) = over_rows(measure, data, at, batch_rows(data, *policies.values()))
+    held = len(policies) * (data.rows if at is None else at.size)
+    empty = OnDisk if held > MOST_HELD else np.empty
+    scores, outcomes = over_rows(measure, data, at, batch_rows(data, *policies.values()), empty)
+    model, reference = jax.tree.map(np.asarray, outcomes)
     if at is None:
         data.check_reading(model.prediction if settings.costs is None else None)
     _check_finite(data, model.loss, at)
     if reference.loss is not None and not np.isfinite(reference.loss).all():
         reference = reference._replace(loss=None)
     rest = jax.tree.map(lambda x: x if at is None else x[at], (data.labels, data.weights))
-    return ScoredRows(dict(zip(policies, scores, strict=True)), model, reference, *rest)
+    return ScoredRows(Columns(zip(policies, scores, strict=True)), model, reference, *rest)
 
 
 def worst(settings: Settings) -> Any:

@@ -64,9 +64,10 @@ def cross_fitted(
 
     # Rows outside the pool were seen by no fit, and take the first fold's.
     scored = score_rows(data, policies | without(0), settings)
+    learned_scores = {x.name: scored.scores[x.name] for x in learners}
     for held in range(1, _FOLDS):
-        for name, score in score_rows(
-            data, without(held), settings, at[fold == held]
-        ).scores.items():
-            scored.scores[name][at[fold == held]] = score
+        unseen = at[fold == held]
+        for name, score in score_rows(data, without(held), settings, unseen).scores.items():
+            learned_scores[name][unseen] = score
+    scored.scores.update(learned_scores)
     return scored, []
