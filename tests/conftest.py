@@ -1,5 +1,6 @@
 import gc
 import json
+import os
 from pathlib import Path
 
 import jax
@@ -9,6 +10,7 @@ from jaxreject import cli
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 MAPS = Path("/proc/self/maps")
+os.environ["JAXREJECT_CACHE"] = "off"  # for the commands that tests run in new processes
 
 
 @pytest.fixture(autouse=True)

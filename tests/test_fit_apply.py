@@ -12,7 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
 import jaxreject as jr
-from jaxreject import workflow
+from jaxreject import scores, workflow
+from jaxreject._core import library
 
 MODEL, LABELS, REFERENCE = oracles.outputs(2000)
 FIT = ("fit", "all.npz:m", "--labels", "all.npz:y", "--out", "r.json")
@@ -166,3 +167,20 @@ def test_a_version_1_file_still_opens_whole():
     found = workflow.apply(rejector, model, reference)
     assert_allclose(found.score, true, rtol=1e-5)
     assert found.rejected.tolist() == [False, True]
+
+
+@pytest.mark.parametrize("name", ["entropy", "least_confidence", "bhattacharyya", "expected_error"])
+def test_a_threshold_that_is_a_score_itself_keeps_its_ties(name):
+    """The first release cut at a score of the pure kernel, on batches of a million values."""
+    votes = np.random.default_rng(0).multinomial(5, np.ones(10) / 10, (2, 2**20 // 10))
+    reference, model = np.log(votes + 0.5, dtype=np.float32)
+    inputs = {"bhattacharyya": (reference, model, 2.0), "expected_error": (reference, model)}
+    with library.override("jax"):
+        score = np.asarray(getattr(scores, name)(*inputs.get(name, (model,))))[:300]
+    content = json.loads((Path(__file__).parent / "fixtures" / "rejector_v1.json").read_text())
+    for edge in np.unique(score)[:8]:
+        rejector = workflow.Rejector(
+            name, float(edge), 10, "logits", "logits", fitted=content["fitted"]
+        )
+        found = workflow.apply(rejector, model[:300], reference[:300])
+        assert (found.rejected == (score >= edge)).all()

@@ -1,0 +1,185 @@
+"""The native kernels against their pure JAX definitions in float64, and the choice between them."""
+
+import functools
+import os
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from jaxreject import divergences, metrics, scores
+from jaxreject._core import library, ranking
+
+SETS = library.load().sets
+REQUIRED = os.environ.get(library.VARIABLE) == "native"
+needs_native = pytest.mark.skipif(not SETS and not REQUIRED, reason="it was not built")
+each_set = pytest.mark.parametrize("chosen", SETS)
+ROWS = 77
+PLAIN = ("least_confidence", "entropy", "margin", "gini", "error_log_odds", "energy")
+
+
+def sample(classes):
+    """Near and far pairs, with zeros, masks, ties, saturation, and NaN."""
+    rng = np.random.default_rng(classes)
+    scale = rng.choice([0.1, 1, 3, 10, 60], (ROWS, 1))
+    gap = rng.choice([0, 1e-3, 0.1, 1, 30], (ROWS, 1))
+    p = scale * rng.standard_normal((ROWS, classes))
+    q = p + rng.choice([0, 5], (ROWS, 1)) + gap * rng.standard_normal(p.shape)
+    p[:9], q[:9] = p[:9].round(), q[:9].round()
+    zero = rng.random(p.shape) < 0.4
+    p[10:30][zero[10:30]], q[20:30][zero[20:30]], q[30:35][zero[30:35]] = (-np.inf,) * 3
+    p[35:38][zero[35:38]] = np.finfo(np.float32).min
+    p[40, -1], q[41, 0], p[42, 0], q[43, -1] = np.nan, np.nan, np.inf, np.inf
+    p[44], q[45] = -np.inf, -np.inf
+    loss = rng.random(p.shape) * np.where(rng.random(p.shape) < 0.1 / classes, np.inf, 1)
+    skew = rng.choice([0.001, 0.3, 0.5, 0.9, 0.999], ROWS)
+    lam = rng.choice([0.5, 1.5, 2, 30, 1e6], ROWS)
+    return [np.float32(x) for x in (p, q, loss, skew, lam)]
+
+
+def everything(p, q, loss, skew, lam):
+    def total(p, q):
+        return (divergences.kl(p, q) + 3 * divergences.bhattacharyya(p, q, skew)).sum()
+
+    return {
+        "kl": divergences.kl(p, q),
+        "skewed": divergences.bhattacharyya(p, q, skew),
+        "bhattacharyya": scores.bhattacharyya(p, q, lam),
+        "marginal": scores.marginal(p, loss),
+        "expected_error": scores.expected_error(p, q),
+        "pnorm": jnp.stack([scores.max_logit_pnorm(q, x) for x in (0.5, 2.0, 40.0)], -1),
+        "gradient": jnp.stack(jax.grad(total, (0, 1))(p, q), 1),
+    } | {name: getattr(scores, name)(p) for name in PLAIN}
+
+
+def compiled(chosen, fn=everything):
+    def call(*arrays):
+        with library.override(chosen):
+            return jax.jit(fn)(*arrays)
+
+    return call
+
+
+@functools.cache
+def defined(classes):
+    """Classes of probability zero change nothing, so that a few widths serve for all."""
+    p, q, loss, skew, lam = map(np.float64, sample(classes))
+    p[p == np.finfo(np.float32).min] = -np.inf
+    padding = (0, 0), (0, (70 if classes <= 70 else 4099) - classes)
+    tables = (np.pad(x, padding, constant_values=-np.inf) for x in (p, q, loss))
+    with jax.enable_x64(True):
+        found = jax.device_get(compiled("jax")(*tables, skew, lam))
+    return found | {"gradient": found["gradient"][..., :classes]}
+
+
+@each_set
+def test_every_width_matches_the_definition(chosen):
+    for classes in (*range(1, 71), 127, 128, 129, 1001, 4099):
+        found = compiled(chosen)(*sample(classes))
+        for name, expected in defined(classes).items():
+            # The divergences keep their relative digits; the others can pass through zero.
+            atol = {"gradient": 3e-5, "energy": 1e-6, "error_log_odds": 1e-6}.get(name, 1e-12)
+            assert_allclose(found[name], expected, 1e-4, atol, err_msg=f"{name}, {classes} classes")
+
+
+@each_set
+@pytest.mark.parametrize("classes", [3, 17, 129])
+def test_a_row_has_the_same_bits_among_any_others(chosen, classes):
+    rows = np.random.default_rng(0).integers(ROWS, size=6001)
+    alone = compiled(chosen)(*sample(classes))
+    together = compiled(chosen)(*(x[rows] for x in sample(classes)))
+    for name in alone:
+        assert_array_equal(together[name], np.asarray(alone[name])[rows], err_msg=name)
+
+
+@needs_native
+@pytest.mark.parametrize("size", [1, 2, 1000, 70_001, 1_100_000])
+def test_the_ranking_is_numpys_stable_sort(size):
+    rng = np.random.default_rng(size)
+    values = np.float32([*rng.standard_cauchy(1 + size // 2), 0, -0.0, np.inf, -np.inf, np.nan])
+    score = np.where(
+        rng.random(size) < 0.3, rng.choice(values[-5:], size), rng.choice(values, size)
+    )
+    with library.override("native"):
+        order, start, stop = jax.jit(ranking.rank)(score)
+    assert_array_equal(order, np.argsort(score, kind="stable"))
+    for found, side in ((start, "left"), (stop, "right")):
+        assert_array_equal(found, np.searchsorted(np.sort(score), np.sort(score), side))
+
+
+def both(p, q, lam=2.0):
+    return sum(scores.kl_and_bhattacharyya(p, q, lam)).sum()
+
+
+@needs_native
+def test_one_cpu_reaches_it_and_an_export_never_does():
+    table = np.ones((8, 5), np.float32)
+    for fn, target in (
+        (both, '"divergences"'),
+        (jax.grad(both), '"divergences_backward"'),
+        (metrics.aurc, library.RANK),
+    ):
+        with library.override("native"):
+            assert target in jax.jit(fn).lower(table, table).as_text()
+            assert "custom_call" not in jax.export.export(jax.jit(fn))(table, table).mlir_module()
+        with library.override("jax"):
+            assert target not in jax.jit(fn).lower(table, table).as_text()
+
+
+TRANSFORMS = {
+    "sweep": lambda p, q: jax.vmap(jax.grad(both, (0, 1)), (None, None, 0))(
+        p, q, jnp.arange(2.0, 5)
+    ),
+    "broadcast": lambda p, q: jax.grad(both, (0, 1))(p[0], q),
+    "by lam": lambda p, q: jax.grad(both, (1, 2))(p, q, 3.0),
+    "forward": lambda p, q: jax.jvp(both, (p, q), (q, p)),
+    "hessian": lambda p, q: jax.hessian(both)(p[:2], q[:2]),
+    "reverse twice": lambda p, q: jax.grad(lambda p: (jax.grad(both)(p, q) ** 2).sum())(p),
+    "checkpoint": lambda p, q: jax.grad(jax.checkpoint(both))(p, q),
+}
+
+
+@needs_native
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_transforms_agree_on_both_kernels(name):
+    p, q = np.random.default_rng(0).standard_normal((2, 6, 5), np.float32)
+    found, expected = (
+        jax.tree.leaves(compiled(x, TRANSFORMS[name])(p, q)) for x in ("native", "jax")
+    )
+    for a, b in zip(found, expected, strict=True):
+        assert_allclose(a, b, rtol=1e-4, atol=1e-5)
+
+
+@needs_native
+def test_without_jit_and_without_rows():
+    with library.override("native"), jax.disable_jit():
+        assert_allclose(scores.bhattacharyya([0.0, 0], [0, -np.inf], 2.0), np.log(2) / 2, 1e-6)
+        assert scores.entropy(np.ones((0, 3))).shape == (0,)
+
+
+def test_the_version_names_the_kernel(run, monkeypatch, capsys):
+    def version(asked):
+        monkeypatch.setenv(library.VARIABLE, asked)
+        with pytest.raises(SystemExit):
+            run("--version")
+        return capsys.readouterr().out
+
+    assert "pure JAX kernel: JAXREJECT_KERNEL is jax" in version("jax")
+    assert (f"native kernel, {SETS[-1]}" if SETS else "pure JAX") in version("")
+    monkeypatch.setattr(library, "load", lambda: library.Library((), "it is missing"))
+    assert "pure JAX kernel: it is missing" in version("")
+    for asked, reason in (("native", "it is missing"), ("fast", "must be one of")):
+        monkeypatch.setenv(library.VARIABLE, asked)
+        assert reason in run.refusal("--version")
+
+
+@needs_native
+def test_a_library_that_cannot_register_is_done_without(monkeypatch):
+    def refuse(*_):
+        raise RuntimeError("the handler is newer\nthan XLA")
+
+    monkeypatch.setattr(jax.ffi, "register_ffi_target", refuse)
+    sets, reason = library.load.__wrapped__()
+    assert not sets and reason.endswith("the handler is newer than XLA")
