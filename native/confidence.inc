@@ -91,10 +91,10 @@ void max_logit_pnorm(const Call& call, int64_t first, int64_t stop, Scratch& scr
     Floats scale = max(tile.largest(widest) - peak, peak);
     auto powers = sum_steps<1>(tile, [&](int64_t i, Floats* sum) LAMBDA {
       Floats size = abs(peak - (top - logits[i])) / scale;
-      sum[0] += (size > 0) & (size < kInf) ? exp(p * log(min(size, splat(1)))) : zero;
+      sum[0] += ((size > 0) & (size < kInf)) ? exp(p * log(min(size, splat(1)))) : zero;
     });
     Floats score = peak > 0 ? -peak / scale * exp(-log(powers.of[0]) / p) : zero;
     score = count == 1 ? splat(-1) : score;
-    write_column(tile, is_finite(top) & (peak + p >= 0) ? score : splat(kNaN), call.outputs[0]);
+    write_column(tile, (is_finite(top) & (peak + p >= 0)) ? score : splat(kNaN), call.outputs[0]);
   });
 }

@@ -111,8 +111,9 @@ INLINE Divergences measure(const Tile& tile, const Pair& pair, Floats skew, Floa
     distance = extreme ? -log_coefficient(tile, pair, skew, s) : distance;
   distance = min(s, skew) >= 0 ? abs(distance) : distance;
   // A negative power of a zero of q is infinite.
-  distance = (s < 0) & (kl == kInf) ? splat(-kInf) : distance;
-  return {pair.valid ? kl : splat(kNaN), pair.valid & is_finite(s + skew) ? distance : splat(kNaN)};
+  distance = ((s < 0) & (kl == kInf)) ? splat(-kInf) : distance;
+  return {pair.valid ? kl : splat(kNaN),
+          (pair.valid & is_finite(s + skew)) ? distance : splat(kNaN)};
 }
 
 // p, q, skew and s in; KL and Bhattacharyya out.

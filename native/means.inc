@@ -43,6 +43,7 @@ void expected_error(const Call& call, int64_t first, int64_t stop, Scratch& scra
     Floats mean = mean_loss(tile, call.inputs[0], arrays, [&](int64_t i) LAMBDA {
       return tile.classes_at(i) == predicted ? Floats{} : splat(1);
     });
-    write_column(tile, is_finite(top) & (missing.of[0] == 0) ? mean : splat(kNaN), call.outputs[0]);
+    write_column(tile, (is_finite(top) & (missing.of[0] == 0)) ? mean : splat(kNaN),
+                 call.outputs[0]);
   });
 }

@@ -184,3 +184,5 @@ def test_a_threshold_that_is_a_score_itself_keeps_its_ties(name):
         )
         found = workflow.apply(rejector, model[:300], reference[:300])
         assert (found.rejected == (score >= edge)).all()
+    given = reference[:300] if rejector.needs_reference else None
+    assert_array_equal(rejector.decide(model[:300], given)[1], score)

@@ -1,6 +1,5 @@
 """A score, its settings and a threshold: all that decides."""
 
-import contextlib
 import dataclasses
 import functools
 import math
@@ -12,7 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxreject import calibration, rejectors
-from jaxreject._core import library
+from jaxreject._policy import edges
 from jaxreject._policy.batch import Batch, Settings, expected_costs
 from jaxreject._policy.catalogue import CATALOGUE
 
@@ -24,8 +23,7 @@ class Policy:
     settings: Settings
     threshold: float = math.inf
     thresholds: Any = None  # by group, where `threshold` is for a row in none
-    # The threshold may be a score itself, so that another last bit would move a whole tie.
-    on_edge: bool = dataclasses.field(default=False, metadata={"static": True})
+    on_edge: bool = dataclasses.field(default=False, metadata={"static": True})  # see `edges`
 
     def decide(self, batch: Batch) -> tuple[Array, Array, Array]:
         """Each row's prediction, its score, and whether it is rejected."""
@@ -34,8 +32,9 @@ class Policy:
 
     def score(self, batch: Batch) -> Array:
         # Compiled apart from the rest, so that fitting and deciding get the same bits.
-        with library.override(library.PURE) if self.on_edge else contextlib.nullcontext():
-            return _score(self.name, self.settings, batch._replace(prediction=None))
+        score = functools.partial(_score, self.name, self.settings)
+        batch = batch._replace(prediction=None)
+        return edges.as_fitted(score, batch) if self.on_edge else score(batch)
 
     def rejects(self, score: ArrayLike, group: Any = None) -> Array:
         """`group` is each row's position among the thresholds, or -1."""

@@ -6,9 +6,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxreject._policy import edges
 from jaxreject._policy.batch import Batch
 from jaxreject._policy.policy import Policy
-from jaxreject.workflow._formats.lazy import chunk_rows, chunks
+from jaxreject.workflow._formats.lazy import chunks
 from jaxreject.workflow._inputs.dataset import Dataset
 from jaxreject.workflow._progress import track
 
@@ -19,7 +20,7 @@ Measure = Callable[[Batch, np.ndarray], Any]
 def batch_rows(data: Dataset, *policies: Policy) -> int:
     """A power of two: the rows left over from a compiled vector loop can round differently."""
     if any(policy.on_edge for policy in policies):
-        return chunk_rows(data.width)  # as when it was fitted
+        return edges.batch_rows(data.width)
     return 1 << (max(1, BATCH // max(data.width, 2)).bit_length() - 1)
 
 
