@@ -8,9 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from timing import processor, race
+from timing import CIFAR, processor, race
 
-CIFAR = Path(__file__).resolve().parents[2] / "shared" / "data" / "cifar10h"
 COMPARE = "compare resnet110_probs.npy --labels labels.npy --reference human_counts.npy"
 
 

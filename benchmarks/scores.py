@@ -1,7 +1,6 @@
 """KL and Bhattacharyya, their gradient, and AURC, side by side with their peers in one run."""
 
 import functools
-import os
 import statistics
 import threading
 import time
@@ -15,9 +14,10 @@ import optax
 import psutil
 import torch
 from scipy import special
-from timing import once, race
+from timing import CIFAR, once, processor, race
 
-from jaxreject import divergences, metrics, scores
+from jaxreject import divergences, logits_from_probs, metrics, scores
+from jaxreject._core import library
 
 SHAPES = ((2097152, 10), (32768, 1000), (512, 50257))
 ON_GPU = jax.default_backend() == "gpu" and torch.cuda.is_available()
@@ -38,6 +38,14 @@ with_torch = textbook(torch.log_softmax, torch.logsumexp, torch.exp)
 
 def ours(p: jax.Array, q: jax.Array) -> tuple[jax.Array, jax.Array]:
     return scores.kl_and_bhattacharyya(p, q, 2.0)
+
+
+def pure(fn: Callable) -> Callable:
+    def call(*arrays: jax.Array) -> Any:
+        with library.override(library.PURE):
+            return fn(*arrays)
+
+    return call
 
 
 def with_optax(p: jax.Array, q: jax.Array) -> tuple[jax.Array]:
@@ -73,6 +81,7 @@ def contenders() -> dict[str, tuple[Callable, Callable]]:
     compiled = torch.compile(with_torch, dynamic=False)
     return {
         "jaxreject": (ours, jnp.asarray),
+        "jaxreject, pure JAX": (pure(ours), jnp.asarray),
         "torch.compile": (compiled, tensor),
         "PyTorch": (with_torch, tensor),
         "jax.jit": (jax.jit(with_jax), jnp.asarray),
@@ -81,6 +90,7 @@ def contenders() -> dict[str, tuple[Callable, Callable]]:
         "optax, KL only": (jax.jit(with_optax), jnp.asarray),
         "One read": (jax.jit(lambda p, q: (p.ravel().sum() + q.ravel().sum(),)), jnp.asarray),
         "Gradient, jaxreject": (gradient(ours), jnp.asarray),
+        "Gradient, pure JAX": (pure(gradient(ours)), jnp.asarray),
         "Gradient, torch.compile": (torch_gradient(compiled), tensor),
         "Gradient, jax.jit": (gradient(with_jax), jnp.asarray),
     }
@@ -123,7 +133,7 @@ def measure(shape: tuple[int, int]) -> dict[str, float]:
     close = logits((64, shape[1]), gap=1e-3)
     exact = with_scipy(*map(np.float64, close))
     small = {k: fn for k, fn in bind(table, close).items() if not k.startswith(("Grad", "One"))}
-    batch = race(small, rounds=15, pause=0)
+    batch = race(small, rounds=51, pause=0)
     print(f"\n| {shape} | ms | Over ours | First call, s | Peak MB | 64 rows, ms | Error |")
     print("|---" * 7 + "|")
     for name, fn in calls.items():
@@ -150,23 +160,43 @@ def measure(shape: tuple[int, int]) -> dict[str, float]:
     return warm
 
 
+def measure_votes() -> None:
+    """Saturated probabilities, and votes that are mostly zero."""
+    arrays = (np.load(CIFAR / f"{x}.npy") for x in ("human_counts", "resnet110_probs"))
+    data = tuple(np.tile(logits_from_probs(x / x.sum(-1, keepdims=True)), (100, 1)) for x in arrays)
+    table = dict(list(contenders().items())[:3])
+    print("cifar10h, a million rows:", in_turn(table, data))
+
+
+def in_turn(table: dict[str, tuple[Callable, Callable]], data: tuple) -> str:
+    times = race(bind(table, data))
+    own = times["jaxreject"]
+    return "; ".join(f"{name} {1e3 * x:.0f} ms ({x / own:.2f})" for name, x in times.items())
+
+
 def measure_aurc(rows: int = 4_000_000) -> None:
     def by_torch(score: torch.Tensor, loss: torch.Tensor) -> torch.Tensor:
         counts = torch.arange(1, rows + 1, device=loss.device)
         return (loss[score.argsort()].cumsum(0) / counts).mean()
 
     score, draw = np.random.default_rng(0).random((2, rows), dtype=np.float32)
-    table = {"jaxreject": (metrics.aurc, jnp.asarray), "PyTorch": (by_torch, tensor)}
-    own, peer = race(bind(table, (score, np.float32(draw < score)))).values()
-    print(f"AURC of {rows} rows: {1e3 * own:.0f} ms, PyTorch {1e3 * peer:.0f} ms: {peer / own:.2f}")
+    table = {
+        "jaxreject": (metrics.aurc, jnp.asarray),
+        "jaxreject, pure JAX": (pure(metrics.aurc), jnp.asarray),
+        "PyTorch": (by_torch, tensor),
+    }
+    print(f"AURC of {rows} rows:", in_turn(table, (score, np.float32(draw < score))))
 
 
 if __name__ == "__main__":
-    print(
-        f"jax {jax.__version__}, torch {torch.__version__}, {os.cpu_count()} cores", jax.devices()
-    )
+    print(f"jax {jax.__version__}, torch {torch.__version__}, {processor()}, {library.describe()}")
     results = [measure(shape) for shape in SHAPES]
     for peer in ("torch.compile", "PyTorch", "jax.jit", "SciPy"):
-        mean = statistics.geometric_mean(x[peer] / x["jaxreject"] for x in results)
-        print(f"Times as fast as {peer}, as a geometric mean: {mean:.2f}")
+        means = [
+            statistics.geometric_mean(x[peer] / x[own] for x in results)
+            for own in ("jaxreject", "jaxreject, pure JAX")
+        ]
+        print(f"Times as fast as {peer}, as a geometric mean: {means[0]:.2f}; pure {means[1]:.2f}")
+    if CIFAR.is_dir():
+        measure_votes()
     measure_aurc()

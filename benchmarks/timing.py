@@ -11,6 +11,8 @@ from typing import Any
 
 import jax
 
+CIFAR = Path(__file__).resolve().parents[2] / "shared" / "data" / "cifar10h"
+
 
 def processor() -> str:
     info = Path("/proc/cpuinfo")
