@@ -74,7 +74,7 @@ INLINE Totals sum_terms(const Tile& tile, const Pair pair, Floats s, Lookahead n
     Mask near = abs(x) < 1.0f / 3;
     Floats log_mixture = common ? min(pair.p.log_prob(i) + x, splat(88)) : splat(-kInf);
     auto [scale, rest] = reduce(near ? x : log_mixture);
-    Floats base = near ? p : scale, phi = rest * rest * curvature(rest);
+    Floats base = near ? p : scale, phi = rest * rest * reduced_curvature(rest);
     Floats mixture = base + base * (rest + phi);
     sum[1] += mixture;
     sum[2] += near ? s * kl - p * phi : s * (q - p) - (mixture - p);

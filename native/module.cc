@@ -34,6 +34,11 @@
 #define END_TARGET PRAGMA(GCC pop_options)
 #endif
 
+// GCC otherwise leaves the kernels' long chains of operations one after another.
+#if defined(__x86_64__) && !defined(__clang__)
+#pragma GCC optimize("schedule-insns", "sched-pressure")
+#endif
+
 namespace {
 
 namespace ffi = xla::ffi;

@@ -65,6 +65,14 @@ INLINE Floats curvature(Floats x) {
   return total * x + 0.5f;
 }
 
+// The same for |x| < 0.35, where a Chebyshev fit does with one term fewer.
+INLINE Floats reduced_curvature(Floats x) {
+  Floats total = x * 0.00139269186f + 0.0083637666f;
+  total = total * x + 0.0416665487f;
+  total = total * x + 0.166665733f;
+  return total * x + 0.5f;
+}
+
 // e^x as scale e^rest, with a power of two for the scale. It is 1 for |x| < log(2) / 2.
 struct Reduced {
   Floats scale, rest;
@@ -76,12 +84,15 @@ INLINE Reduced reduce(Floats x) {
   constexpr float kRounder = 0x1.8p23f + 127;
   x = max(splat(-88), x);
   Floats rounded = x * 1.44269504f + kRounder, exponent = rounded - kRounder;
-  return {Floats(Bits(rounded) << 23), x - exponent * kLog2High - exponent * kLog2Low};
+  // The wider vectors come with a fused multiply-add, whose product is exact in one part.
+  Floats rest =
+      kLanes > 4 ? x - exponent * 0.693147181f : x - exponent * kLog2High - exponent * kLog2Low;
+  return {Floats(Bits(rounded) << 23), rest};
 }
 
 INLINE Floats exp(Floats x) {
   auto [scale, rest] = reduce(x);
-  return scale * (1 + rest * (1 + rest * curvature(rest)));
+  return scale * (1 + rest * (1 + rest * reduced_curvature(rest)));
 }
 
 // For finite x above 0.
