@@ -4,16 +4,14 @@ The reference (true posterior, human votes, a stronger model) comes first, as lo
 is no distribution scores NaN, which every rejector rejects.
 """
 
-from collections.abc import Callable
-
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
 from jaxreject import divergences
-from jaxreject._core import blocks, checks, kernel, native, tilt
-from jaxreject._core.numerics import finite_or_zero, logsumexp, softmax_parts, working_dtype
+from jaxreject._core import checks, kernel, plain_scores, tilt
+from jaxreject._core.numerics import logsumexp, softmax_parts, working_dtype
 
 __all__ = [
     "bhattacharyya",
@@ -41,7 +39,7 @@ def marginal(reference: ArrayLike, loss: ArrayLike) -> Array:
     >>> print(marginal([0.0, 0.0, -jnp.inf], [0.0, 1.0, jnp.inf]))
     0.5
     """
-    return _marginal(*checks.tables(reference=reference, loss=loss))
+    return plain_scores.marginal(*checks.tables(reference=reference, loss=loss))
 
 
 def joint(reference: ArrayLike, loss: ArrayLike, lam: ArrayLike) -> Array:
@@ -103,7 +101,7 @@ def expected_error(reference: ArrayLike, logits: ArrayLike) -> Array:
     >>> print(f"{expected_error([0.0, 1.0], [5.0, 0.0]):.4f}")
     0.7311
     """
-    return _expected_error(*checks.tables(reference=reference, logits=logits))
+    return plain_scores.expected_error(*checks.tables(reference=reference, logits=logits))
 
 
 def least_confidence(logits: ArrayLike) -> Array:
@@ -112,7 +110,7 @@ def least_confidence(logits: ArrayLike) -> Array:
     >>> print(f"{least_confidence([30.0, 0.0]):.2e}")
     9.36e-14
     """
-    return _least_confidence(*checks.tables(logits=logits))
+    return plain_scores.least_confidence(*checks.tables(logits=logits))
 
 
 def error_log_odds(logits: ArrayLike) -> Array:
@@ -123,7 +121,7 @@ def error_log_odds(logits: ArrayLike) -> Array:
     >>> print(error_log_odds([200.0, 0.0]))
     -200.0
     """
-    return _error_log_odds(*checks.tables(logits=logits))
+    return plain_scores.error_log_odds(*checks.tables(logits=logits))
 
 
 def gini(logits: ArrayLike) -> Array:
@@ -132,7 +130,7 @@ def gini(logits: ArrayLike) -> Array:
     >>> print(gini([0.0, 0.0]))
     0.5
     """
-    return _gini(*checks.tables(logits=logits))
+    return plain_scores.gini(*checks.tables(logits=logits))
 
 
 def energy(logits: ArrayLike) -> Array:
@@ -141,7 +139,7 @@ def energy(logits: ArrayLike) -> Array:
     >>> print(f"{energy([1.0, 1.0]):.4f}")
     -1.6931
     """
-    return _energy(*checks.tables(logits=logits))
+    return plain_scores.energy(*checks.tables(logits=logits))
 
 
 def entropy(logits: ArrayLike) -> Array:
@@ -150,7 +148,7 @@ def entropy(logits: ArrayLike) -> Array:
     >>> print(f"{entropy([1.0, 1.0, 1.0, -jnp.inf]):.4f}")
     1.0986
     """
-    return _entropy(*checks.tables(logits=logits))
+    return plain_scores.entropy(*checks.tables(logits=logits))
 
 
 def margin(logits: ArrayLike) -> Array:
@@ -159,7 +157,7 @@ def margin(logits: ArrayLike) -> Array:
     >>> print(f"{margin(jnp.log(jnp.array([0.6, 0.3, 0.1]))):.4f}")
     0.7000
     """
-    return _margin(*checks.tables(logits=logits))
+    return plain_scores.margin(*checks.tables(logits=logits))
 
 
 def max_logit_pnorm(logits: ArrayLike, p: ArrayLike = 2.0) -> Array:
@@ -170,7 +168,7 @@ def max_logit_pnorm(logits: ArrayLike, p: ArrayLike = 2.0) -> Array:
     >>> print(f"{max_logit_pnorm([2.0, 0.0]):.4f}")
     -0.7071
     """
-    return _max_logit_pnorm(
+    return plain_scores.max_logit_pnorm(
         *checks.tables(logits=logits), checks.scalar("p", checks.positive("p", p))
     )
 
@@ -196,30 +194,6 @@ def _lam(lam: ArrayLike, *tables: Array) -> ArrayLike:
     return checks.per_row("lam", checks.positive("lam", lam), checks.leading_shape(*tables))
 
 
-def _also_native(fn: Callable[..., Array]) -> Callable[..., Array]:
-    """As `blocks.rowwise`, for the definition of a native kernel of the same name."""
-    blocked, name = blocks.rowwise(fn), fn.__name__.lstrip("_")
-
-    def definition(*tables: Array) -> tuple[Array]:
-        return (blocked(*tables),)
-
-    return jax.jit(lambda *tables: native.rowwise(name, definition, tables)[0])
-
-
-def _mean_loss(reference: Array, loss: Array, axis: int) -> Array:
-    parts = softmax_parts(reference, axis)
-    loss = jnp.where(parts.gaps == -jnp.inf, 0, loss)
-    # An infinite loss counts even where its probability underflows.
-    terms = jnp.where(jnp.isfinite(loss), jnp.exp(parts.log_probs) * finite_or_zero(loss), loss)
-    mean = terms.sum(axis, keepdims=True)
-    return parts.or_nan(jnp.where(jnp.isfinite(mean), mean, jax.lax.stop_gradient(mean)))
-
-
-@_also_native
-def _marginal(reference: Array, loss: Array, axis: int) -> Array:
-    return _mean_loss(reference, loss, axis)
-
-
 @jax.jit
 def _joint(reference: Array, loss: Array, lam: ArrayLike) -> Array:
     return tilt.tilted_mean(reference, loss, jnp.asarray(lam, working_dtype(reference, loss)))
@@ -236,71 +210,6 @@ def _kl_and_bhattacharyya(reference: Array, logits: Array, lam: ArrayLike) -> tu
 @jax.jit
 def _bhattacharyya(reference: Array, logits: Array, lam: ArrayLike) -> Array:
     return _kl_and_bhattacharyya(reference, logits, lam)[1]
-
-
-@_also_native
-def _expected_error(reference: Array, logits: Array, axis: int) -> Array:
-    parts = softmax_parts(logits, axis)
-    return parts.or_nan(_mean_loss(reference, (~parts.is_top).astype(logits.dtype), axis))
-
-
-@_also_native
-def _least_confidence(logits: Array, axis: int) -> Array:
-    parts = softmax_parts(logits, axis)
-    return parts.or_nan(parts.tail / (1 + parts.tail))
-
-
-@_also_native
-def _error_log_odds(logits: Array, axis: int) -> Array:
-    parts = softmax_parts(logits, axis)
-    return parts.or_nan(logsumexp(jnp.where(parts.is_top, -jnp.inf, parts.gaps), axis, True))
-
-
-@_also_native
-def _gini(logits: Array, axis: int) -> Array:
-    parts = softmax_parts(logits, axis)
-    pairs = parts.tail**2 - (parts.rest**2).sum(axis, keepdims=True)
-    return parts.or_nan((2 * parts.tail + pairs) / (1 + parts.tail) ** 2)
-
-
-@_also_native
-def _energy(logits: Array, axis: int) -> Array:
-    parts = softmax_parts(logits, axis)
-    top = jnp.where(parts.is_top, logits, 0).sum(axis, keepdims=True)
-    return parts.or_nan(-top - jnp.log1p(parts.tail))
-
-
-@_also_native
-def _entropy(logits: Array, axis: int) -> Array:
-    parts = softmax_parts(logits, axis)
-    surprise = -(parts.rest * finite_or_zero(parts.gaps)).sum(axis, keepdims=True)
-    return parts.or_nan(jnp.log1p(parts.tail) + surprise / (1 + parts.tail))
-
-
-@_also_native
-def _margin(logits: Array, axis: int) -> Array:
-    parts = softmax_parts(logits, axis)
-    return parts.or_nan((parts.tail + parts.rest.max(axis, keepdims=True)) / (1 + parts.tail))
-
-
-@jax.jit
-def _max_logit_pnorm(logits: Array, p: Array) -> Array:
-    return native.rowwise("max_logit_pnorm", _normalised_top, (logits,), (p,))[0]
-
-
-def _normalised_top(logits: Array, p: Array) -> tuple[Array]:
-    parts = softmax_parts(logits)
-    present, gaps = parts.gaps > -jnp.inf, finite_or_zero(parts.gaps)
-    count = present.sum(-1, keepdims=True, dtype=gaps.dtype)
-    p = blocks.align((logits,), (p,))[1]
-    top = -gaps.sum(-1, keepdims=True) / count
-    size = jnp.where(present, jnp.abs(gaps + top), 0)
-    # Dividing by the largest entry keeps a high power from overflowing.
-    scale = jnp.where(top > 0, size.max(-1, keepdims=True), 1)
-    powers = jnp.where(size > 0, (jnp.where(size > 0, size, 1) / scale) ** p, 0)
-    norm = jnp.where(top > 0, powers.sum(-1, keepdims=True), 1) ** (1 / p)
-    score = jnp.where(count == 1, -1, -top / (scale * norm))
-    return (parts.or_nan(jnp.where(jnp.isnan(p), jnp.nan, score))[..., 0],)
 
 
 @jax.jit

@@ -1,4 +1,4 @@
-// The scores of one model's own confidence. jaxreject/scores.py is the definition.
+// The scores of one model's own confidence. jaxreject/_core/plain_scores.py is the definition.
 
 // A softmax held as its top class and the rest, so that 1 - max probability keeps its digits.
 struct Softmax {

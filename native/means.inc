@@ -1,4 +1,4 @@
-// A loss's mean under the reference. jaxreject/scores.py is the definition.
+// A loss's mean under the reference. jaxreject/_core/plain_scores.py is the definition.
 
 // Takes two arrays of scratch.
 template <typename Loss>
