@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxreject import losses
 from jaxreject._core.choices import LOSSES
-from jaxreject._core.numerics import softmax_parts
+from jaxreject._core.numerics import matmul, softmax_parts
 
 COSTS = "costs"  # the name of the loss that a matrix of costs gives
 
@@ -51,7 +51,7 @@ class Settings:
 def expected_costs(logits: Array, costs: Array) -> Array:
     """Of each prediction, [..., classes], by the model's own probabilities."""
     parts = softmax_parts(logits)
-    return parts.or_nan(jnp.matmul(jnp.exp(parts.log_probs), costs, precision="highest"))
+    return parts.or_nan(matmul(jnp.exp(parts.log_probs), costs))
 
 
 def loss_table(logits: Array, settings: Settings) -> Array:

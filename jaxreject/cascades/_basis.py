@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxreject._core.numerics import matmul
+
 _HATS = 5
 _PAIRED = 8  # each two of the commonest classes have a column for two stages' answers
 _FARTHEST = 5.0  # standard deviations; a wilder feature must not outvote the models
@@ -36,7 +38,7 @@ def standardised(features: Any, mean: Any, factor: Any) -> Array:
 
 def hinted(hints: Hints, features: Array) -> Array:
     found = standardised(features, hints.mean, hints.factor)
-    return jnp.matmul(found, hints.weights, precision="highest")
+    return matmul(found, hints.weights)
 
 
 @jax.jit

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreject._core import sharding
+from jaxreject._core.numerics import matmul
 from jaxreject.cascades import _basis
 from jaxreject.cascades._basis import Basis
 from jaxreject.cascades._stages import Stages
@@ -74,7 +75,7 @@ def through(rule: Learned, stages: Stages, walk: Walk) -> Walk:
         seen, allowed, weights = node[0][None], node[1][None], node[2]
         called = walk.turn[:, rule.stages] > 0
         here = (called == seen).all(-1) & ~(called & jnp.isnan(score)).any(-1)
-        cost = jnp.matmul(columns, weights, precision="highest")
+        cost = matmul(columns, weights)
         cost += jnp.where(seen, 0, rule.price_weight * price)
         option = jnp.where(allowed, cost, jnp.inf).argmin(-1)
         stage, stops = rule.stages[option], here & seen[0, option]
