@@ -58,12 +58,14 @@ def parser() -> argparse.ArgumentParser:
         return sub
 
     digits = command("demo", "train small models on digits; compare scores, fit a cascade")
-    digits.add_argument("--out", metavar="DIR", help="folder for the plots, figures and outputs")
+    digits.add_argument("--out", metavar="DIR", help="folder for the reports and outputs")
 
     compare = command("compare", "find which score ranks a model's errors best")
     _add_inputs(compare)
     _add_labels(compare)
-    compare.add_argument("--out", metavar="DIR", help="folder for the plot and figures")
+    compare.add_argument(
+        "--out", metavar="DIR", help="folder for an HTML report, its plot and JSON"
+    )
     compare.add_argument(
         "--no-learn", dest="learn", action="store_false", help="skip the learned scores"
     )
@@ -139,7 +141,7 @@ def _add_evaluate(command: argparse.ArgumentParser) -> None:
     add("--labels", action=_Once, metavar="FILE", help=_LABELS)
     add("--weights", action=_Once, metavar="FILE", help=_WEIGHTS)
     add("--groups", action=_Once, metavar="FILE", help=_GROUPS)
-    add("--out", metavar="DIR", help="folder for the figures")
+    add("--out", metavar="DIR", help="folder for an HTML report and JSON")
     _add_numbering(command)
 
 
@@ -168,7 +170,7 @@ def _add_cascade(command: argparse.ArgumentParser) -> None:
     )
     add("--delta", type=float, metavar="D", help="chance that the certificate fails (0.05)")
     add("--out", metavar="CASCADE.json", help="the router's file")
-    add("--report", metavar="DIR", help="folder for the plot and figures")
+    add("--report", metavar="DIR", help="folder for an HTML report, its plot and JSON")
     add("--seed", type=int, default=0, help="for splitting rows (0)")
     _add_numbering(command)
     _add_stage_reading(command)

@@ -63,13 +63,13 @@ def _demo(as_json: bool, out: str | None) -> int:
         workflow.print_comparison(comparison)
         print("\nA cascade of those two and one between, priced in multiplications an image.")
         workflow.print_cascade(router)
-    _wrote(out, "risk_coverage.png, frontier.png, their figures and the models' outputs")
+    _wrote(out, "comparison.html, cascade.html, their figures and the models' outputs")
     return 0
 
 
 def _compare(as_json: bool, **arguments: Any) -> int:
     _show(workflow.compare(**arguments), as_json, workflow.print_comparison)
-    _wrote(arguments["out"], "risk_coverage.png and comparison.json")
+    _wrote(arguments["out"], "comparison.html, risk_coverage.png and comparison.json")
     return 0
 
 
@@ -101,7 +101,7 @@ def _cascade(as_json: bool, **arguments: Any) -> int:
     _warn(router.fitted["warnings"])
     _show(router, as_json, workflow.print_cascade, arguments["out"])
     _wrote(arguments["out"], "the router")
-    _wrote(arguments["report"], "frontier.png and figures.json")
+    _wrote(arguments["report"], "cascade.html, frontier.png and figures.json")
     return 0
 
 
@@ -114,7 +114,7 @@ def _route(as_json: bool, **arguments: Any) -> int:
 def _evaluate(as_json: bool, **arguments: Any) -> int:
     result = workflow.evaluate(**arguments)
     _show(result, as_json, terminal.print_evaluation)
-    _wrote(arguments["out"], "evaluation.json")
+    _wrote(arguments["out"], "evaluation.html and evaluation.json")
     return 1 if result.contradicted else 0
 
 

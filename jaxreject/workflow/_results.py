@@ -1,9 +1,15 @@
 """What the commands return."""
 
+import math
 from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
+
+
+def listed(curve: Any) -> list[list[float | None]]:
+    """For JSON, which has no number that is not finite."""
+    return [[float(x) if math.isfinite(x) else None for x in axis] for axis in curve]
 
 
 class ScoreFigures(NamedTuple):
@@ -56,10 +62,12 @@ class Comparison(NamedTuple):
     by_group: dict[str, dict[str, Any]] | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        """The figures, without the curves, as `--json` prints them."""
-        figures = self._asdict() | {"scores": {k: v._asdict() for k, v in self.scores.items()}}
-        del figures["curves"], figures["cascades"]
-        return figures
+        """The figures and the curves, as `--json` prints them."""
+        return self._asdict() | {
+            "scores": {name: x._asdict() for name, x in self.scores.items()},
+            "curves": {name: listed(x) for name, x in self.curves.items()},
+            "cascades": {name: listed(x) for name, x in self.cascades.items()},
+        }
 
 
 class Decisions(NamedTuple):
@@ -121,7 +129,9 @@ class Evaluation(NamedTuple):
     A rejector's `risk` is the mean `loss` among accepted rows; a cascade's is that of all rows, and
     only it has a `price`. `drift` says that the rows are distributed otherwise than at fit, as the
     `drifts` tell. `contradicted` says that they refute the certificate for the fitted `target`, as
-    the `contradictions` tell. `by_class` is by true class.
+    the `contradictions` tell. `by_class` is by true class. Given labels, `curves` holds a
+    rejector's "risk_coverage" on these rows, as [coverages, risks]; a cascade's holds its
+    "fitted_frontier", as [prices, losses].
     """
 
     rows: int
@@ -142,6 +152,7 @@ class Evaluation(NamedTuple):
     by_group: dict[str, dict[str, Any]] | None
     inputs: dict[str, dict[str, str]]
     warnings: list[str]
+    curves: dict[str, list[list[float | None]]] | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""

@@ -201,7 +201,8 @@ def _router(
 
 
 def _report(router: Router, folder: Path) -> None:
-    from jaxreject.workflow._present import plots
+    from jaxreject.workflow._present import html, pages, plots
 
     write_json(folder / "figures.json", router.fitted)
     plots.save(plots.frontier(router), folder / "frontier.png")
+    html.save(pages.cascade(router), folder / "cascade.html")

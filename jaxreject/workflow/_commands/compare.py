@@ -136,7 +136,8 @@ def _by_group(data: Dataset, scored: ScoredRows, name: str, per_class: bool) -> 
 
 
 def _save(result: Comparison, folder: Path) -> None:
-    from jaxreject.workflow._present import plots
+    from jaxreject.workflow._present import html, pages, plots
 
     write_json(folder / "comparison.json", result.to_dict())
     plots.save(plots.comparison(result), folder / "risk_coverage.png")
+    html.save(pages.comparison(result), folder / "comparison.html")

@@ -54,5 +54,12 @@ def evaluate(
             saved, given | {"model": model, "reference": reference}, options
         )
     if out is not None:
-        write_json(Path(out) / "evaluation.json", result.to_dict())
+        _save(result, saved, Path(out))
     return result
+
+
+def _save(result: Evaluation, saved: Rejector | Router, folder: Path) -> None:
+    from jaxreject.workflow._present import html, pages
+
+    write_json(folder / "evaluation.json", result.to_dict())
+    html.save(pages.evaluation(result, saved), folder / "evaluation.html")

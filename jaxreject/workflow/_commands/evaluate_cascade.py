@@ -65,7 +65,14 @@ def evaluated(
         by_group=tallies.by_group(rows, marked.groups) if marked.groups else None,
         inputs=found.inputs,
         warnings=[*warnings, *drift.warning(drifts), *untested, *_about_labels(progress, marked)],
+        curves=_curves(router),
     )
+
+
+def _curves(router: Router) -> dict[str, Any]:
+    points = router.fitted.get("frontier") or ()
+    curve = [[x[key] for x in points] for key in ("price", "loss")]
+    return {"fitted_frontier": curve} if points else {}
 
 
 def _about_labels(progress: Progress, marked: _Marks) -> list[str]:

@@ -11,10 +11,10 @@ from jaxreject.workflow import _deciding
 from jaxreject.workflow._inputs import costs, loading
 from jaxreject.workflow._inputs.dataset import Dataset
 from jaxreject.workflow._inputs.options import ReadOptions
-from jaxreject.workflow._judging import claims, diagnostics, records, tallies
+from jaxreject.workflow._judging import claims, diagnostics, figures, records, tallies
 from jaxreject.workflow._judging.claims import Claim
 from jaxreject.workflow._rejector import Rejector, policy_of
-from jaxreject.workflow._results import Evaluation
+from jaxreject.workflow._results import Evaluation, listed
 from jaxreject.workflow._scoring.scored import ScoredRows, loss_name, score_rows, worst
 
 
@@ -49,7 +49,15 @@ def evaluated(rejector: Rejector, given: dict[str, Any], options: ReadOptions) -
         by_group=tallies.by_group(rows, groups) if groups else None,
         inputs=data.inputs(),
         warnings=warnings + tallies.about_unequal(rows, data.groups, "group"),
+        curves=_curves(scored, policy.name),
     )
+
+
+def _curves(scored: ScoredRows, name: str) -> dict[str, Any]:
+    if scored.model.loss is None:
+        return {}
+    curve = figures.areas_and_risks(scored.scores[name], scored.model.loss, scored.weights)[1]
+    return {"risk_coverage": listed(curve)}
 
 
 def _load(

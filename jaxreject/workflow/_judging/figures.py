@@ -61,7 +61,7 @@ def abstaining(
 ) -> dict[str, Abstaining]:
     values, curves, loss = {}, {}, loss.astype(np.float32, copy=False)
     for name, score in scores.items():
-        values[name], curves[name] = _areas_and_risks(score, loss, weights)
+        values[name], curves[name] = areas_and_risks(score, loss, weights)
     metric, baseline, figures = _Figures(values), next(iter(scores)), {}
     intervals = metrics.bootstrap(
         metric,
@@ -124,7 +124,7 @@ def _centred_ranks(score: np.ndarray) -> np.ndarray:
     return np.asarray(counts.cumsum() - counts / 2 - score.size / 2)[tie]
 
 
-def _areas_and_risks(
+def areas_and_risks(
     score: np.ndarray, loss: np.ndarray, weights: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
     coverage, risk = map(np.asarray, metrics.risk_coverage(score, loss, weights=weights))

@@ -10,7 +10,15 @@ _SHOWN = 10
 Figures = dict[str, dict[str, Any]]
 
 
-def by_class(figures: Figures) -> tuple[str, Table]:
+def both(
+    classes: Figures | None, groups: Figures | None, loss: str, judged_by: str | None
+) -> list[tuple[str, Table]]:
+    """A heading and a table for each that there is."""
+    found = [_by_class(classes)] if classes else []
+    return [*found, _by_group(groups, loss, judged_by)] if groups else found
+
+
+def _by_class(figures: Figures) -> tuple[str, Table]:
     def cells(x: dict[str, Any]) -> list[str]:
         return [_with_interval(x, "error", "zero_one"), f"{x['miss_rate']:.2%}"]
 
@@ -19,7 +27,7 @@ def by_class(figures: Figures) -> tuple[str, Table]:
     )
 
 
-def by_group(figures: Figures, loss: str, judged_by: str | None) -> tuple[str, Table]:
+def _by_group(figures: Figures, loss: str, judged_by: str | None) -> tuple[str, Table]:
     if "risk" not in next(iter(figures.values())):
         return _table(figures, "group", "rows", [], lambda _: [])
     words = tables.loss_words(loss, judged_by).capitalize()
@@ -42,6 +50,18 @@ def summary(result: Evaluation) -> list[str]:
     return lines
 
 
+def recommendation(result: Evaluation, kind: str) -> str:
+    if result.contradicted:
+        return f"Fit this {kind} again: these rows contradict its certificate."
+    if result.drift:
+        return f"Fit this {kind} again, or keep watching it: these rows differ from those at fit."
+    if result.risk is None:
+        return f"No drift was found, but these rows cannot show this {kind}'s risk."
+    if result.contradicted is False and "delta" in result.target:
+        return f"Keep this {kind}: no drift was found, and its certificate is not contradicted."
+    return f"No drift was found: keep this {kind} if the figures below meet your needs."
+
+
 def verdict(result: Evaluation) -> list[str]:
     lines = [f"Drifted: {x}" for x in result.drifts] or ["No drift was found."]
     lines += [f"Contradicted: {x}" for x in result.contradictions[:_SHOWN]]
@@ -62,7 +82,7 @@ def _table(
         [f"{x:.40}", str(figures[x]["rows"]), f"{figures[x]['coverage']:.2%}", *cells(figures[x])]
         for x in names
     ]
-    return f"By {kind}{some}:", Table([kind.capitalize(), "Rows", "Coverage", *titles], rows)
+    return f"By {kind}{some}", Table([kind.capitalize(), "Rows", "Coverage", *titles], rows)
 
 
 def _with_interval(figures: dict[str, Any], key: str, loss: str) -> str:

@@ -10,6 +10,7 @@ from jaxreject.workflow._router import Router, schema_of
 from jaxreject.workflow._saved import schemas
 
 _POINTS = 8  # of the frontier
+FRONTIER = "What a budget buys, on held-out rows"
 
 
 def measure(fitted: dict[str, Any]) -> str:
@@ -54,8 +55,21 @@ def frontier(fitted: dict[str, Any]) -> Table:
     return Table(["Budget", "Price", measure(fitted).capitalize()], rows, left=0)
 
 
+def recommendation(router: Router) -> str:
+    fitted, baseline = router.fitted, router.fitted["baseline"]
+    used = [name for name, x in fitted["stages"].items() if x["called"]]
+    if used == [baseline]:
+        return f"Use {baseline} alone: nothing cheaper was found that meets the target."
+    who = f"{used[0]} alone" if len(used) == 1 else f"the cascade of {', '.join(used)}"
+    own, theirs = (_figure(fitted, fitted[x]) for x in ("loss", "baseline_loss"))
+    return (
+        f"Use {who}: its {measure(fitted)} is {own} at a price of {_price(fitted['price'])} a row, "
+        f"against {theirs} at {_price(fitted['baseline_price'])} for {baseline}."
+    )
+
+
 def plan(router: Router) -> list[str]:
-    """Who is asked, what that saves, and what is guaranteed."""
+    """Who is asked, and what that saves."""
     saved, fitted = schema_of(router), router.fitted
     if isinstance(saved.rule, schemas.Chain):
         lines = _chain(saved.rule, saved.stages)
@@ -64,7 +78,7 @@ def plan(router: Router) -> list[str]:
     if saved.stages[-1].kind == "abstain":
         share = _share(fitted["stages"][saved.stages[-1].name]["answered"])
         lines.append(f"It abstains on {share} of the rows.")
-    return [*lines, *_saving(fitted), _guarantee(fitted)]
+    return [*lines, *_saving(fitted)]
 
 
 def routes(found: Routes) -> list[str]:
@@ -138,7 +152,7 @@ def _saving(fitted: dict[str, Any]) -> list[str]:
     ]
 
 
-def _guarantee(fitted: dict[str, Any]) -> str:
+def guarantee(fitted: dict[str, Any]) -> str:
     target, name = fitted["target"], fitted["baseline"]
     if "budget" in target:
         return "Nothing is guaranteed: these are estimates. --within or --risk gives a certificate."

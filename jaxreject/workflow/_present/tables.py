@@ -54,6 +54,15 @@ def summary(result: Comparison) -> list[str]:
     return ["; ".join(parts), *_about_truth(result.judged_by)]
 
 
+def scores_heading(result: Comparison) -> str:
+    words = loss_words(result.loss, result.judged_by)
+    return f"{words[0].upper()}{words[1:]} among accepted rows; lower is better"
+
+
+def one_threshold(result: Comparison) -> str:
+    return f"With one threshold on {result.recommended} that accepts 80% of all rows"
+
+
 def scores(result: Comparison) -> Table:
     """The scores from best to worst, without those that rank like another."""
     baseline = next(iter(result.scores))
@@ -113,7 +122,7 @@ def rejector(saved: Rejector) -> list[str]:
         lines.append(f"Temperature {saved.temperature:#.4g}")
     if fitted["separate_rows"]:
         lines.append(f"Tuned on {fitted['separate_rows']} separate rows")
-    lines += _how_it_does(fitted) + _guarantee(fitted, saved.grouped_by)
+    lines += _how_it_does(fitted) + guarantee(saved)
     more = {"features": saved.features, "groups": saved.grouped_by == "group"}
     needs = [f"{'the' if saved.needs_reference else 'no'} reference"]
     needs = [*(f"the {name}" for name in more if more[name]), *needs]
@@ -159,23 +168,24 @@ def _how_it_does(fitted: dict[str, Any]) -> list[str]:
     return lines
 
 
-def _guarantee(fitted: dict[str, Any], grouped_by: str | None) -> list[str]:
-    target, loss = fitted["target"], fitted["loss"]
+def guarantee(saved: Rejector) -> list[str]:
+    fitted = saved.fitted
+    target, loss = fitted.get("target") or {}, fitted.get("loss", "zero_one")
     claims = [
         f"at most {exact(rate, percent=True)} of class {name} is accepted and wrong"
         for name, rate in target.get("miss_rate", {}).items()
     ]
     if "risk" in target:
         words, bound = (
-            loss_words(loss, fitted["judged_by"]),
+            loss_words(loss, fitted.get("judged_by")),
             exact(target["risk"], loss == "zero_one"),
         )
         claims.append(f"the {words} among accepted rows is at most {bound}")
-    if not claims:
+    if not claims or "delta" not in target:
         return []
     source = "as the weights describe them" if fitted.get("weighted") else "from the same source"
     each = {"group": " in every group", "class": " for every predicted class"}.get(
-        grouped_by or "", ""
+        saved.grouped_by or "", ""
     )
     return [
         f"Certified: on new rows {source}, {' and '.join(claims)}{each}, with "

@@ -30,13 +30,12 @@ def print_table(table: tables.Table) -> None:
 
 def print_comparison(result: Comparison) -> None:
     """Print what `jaxreject compare` shows. Warnings stay in `result.warnings`."""
-    words = tables.loss_words(result.loss, result.judged_by)
     say(*tables.inputs(result.inputs), *tables.summary(result), "")
-    say(f"{words[0].upper()}{words[1:]} among accepted rows; lower is better:", "")
+    say(f"{tables.scores_heading(result)}:", "")
     print_table(tables.scores(result))
     say("", *tables.score_notes(result))
     if result.by_group:
-        say("", f"With one threshold on {result.recommended} that accepts 80% of all rows:")
+        say("", f"{tables.one_threshold(result)}:")
         _print_breakdowns(None, result.by_group, result.loss, result.judged_by)
     if result.recommendation:
         say("", result.recommendation)
@@ -56,12 +55,8 @@ def print_evaluation(result: Evaluation) -> None:
 
 
 def _print_breakdowns(classes: Any, groups: Any, loss: str, judged_by: str | None) -> None:
-    parts = (
-        classes and breakdowns.by_class(classes),
-        groups and breakdowns.by_group(groups, loss, judged_by),
-    )
-    for heading, table in filter(None, parts):
-        say("", heading, "")
+    for heading, table in breakdowns.both(classes, groups, loss, judged_by):
+        say("", f"{heading}:", "")
         print_table(table)
 
 
@@ -76,9 +71,9 @@ def print_cascade(router: Router) -> None:
     fitted = router.fitted
     say(*tables.inputs(fitted["inputs"]), *cascades.about(router), "")
     print_table(cascades.stages(router))
-    say("", "What a budget buys, on held-out rows:", "")
+    say("", f"{cascades.FRONTIER}:", "")
     print_table(cascades.frontier(fitted))
-    say("", *cascades.plan(router))
+    say("", *cascades.plan(router), cascades.guarantee(fitted))
 
 
 def print_routes(routes: Routes) -> None:
@@ -89,4 +84,5 @@ def print_checks(report: Report) -> None:
     """Print the table that `jaxreject verify` shows."""
     print_table(tables.checks(report))
     say("", "As printed: the error of a misprinted form, which must fail where ours holds.")
+    say("Poster: Menon and Ong's summary of their paper. The numbered statements are Soen's.")
     say(f"{sum(check.passed for check in report.checks)} of {len(report.checks)} checks pass.")
