@@ -9,7 +9,7 @@ import numpy as np
 
 def listed(curve: Any) -> list[list[float | None]]:
     """For JSON, which has no number that is not finite."""
-    return [[float(x) if math.isfinite(x) else None for x in axis] for axis in curve]
+    return [[float(f"{x:.7g}") if math.isfinite(x) else None for x in axis] for axis in curve]
 
 
 class ScoreFigures(NamedTuple):

@@ -13,6 +13,10 @@ from jaxreject.workflow._router import Router
 _INDEPENDENT = "the rows are independent of one another, as the tokens of one text are not"
 _SAME_SOURCE = "new rows come from the same source as those that it was fitted on"
 _ONE_TRY = "the target and the seed were not chosen by trying several on the same rows"
+_AREAS = (
+    "AURC: the loss among accepted rows, averaged over every share that could be accepted. "
+    "AUGRC: the same for their total loss, as a share of all rows."
+)
 
 
 class Section(NamedTuple):
@@ -35,7 +39,7 @@ class Page(NamedTuple):
 
 def comparison(result: Comparison) -> Page:
     scores = Section(
-        tables.scores_heading(result), tables.scores(result), tables.score_notes(result)
+        tables.scores_heading(result), tables.scores(result), [_AREAS, *tables.score_notes(result)]
     )
     groups = breakdowns.both(None, result.by_group, result.loss, result.judged_by)
     return Page(
@@ -47,8 +51,8 @@ def comparison(result: Comparison) -> Page:
         guarantee=[
             "Nothing: these are estimates. For a certificate, run jaxreject fit --risk on rows "
             "that had no part in this comparison.",
-            "Each interval holds its difference 95% of the time. None is corrected for comparing "
-            "several scores, or includes the chance in training a learned one.",
+            "Each interval holds its difference about 95% of the time. None is corrected for "
+            "comparing several scores, or includes the chance in training a learned one.",
         ],
         assumptions=[_INDEPENDENT, "new rows come from the same source as these"],
         warnings=result.warnings,

@@ -97,7 +97,7 @@ def _differences(result: Comparison, chosen: str) -> Picture:
         "recommended one."
     )
     starred = any(x.needs_reference for x in result.scores.values())
-    return _picture(axes, f"{caption} * Needs the reference." if starred else caption)
+    return _picture(axes, f"{caption} An asterisk: it needs the reference." if starred else caption)
 
 
 def _operating_point(result: Evaluation, risk: float, words: str) -> Picture:

@@ -29,7 +29,11 @@ def print_table(table: tables.Table) -> None:
 
 
 def print_comparison(result: Comparison) -> None:
-    """Print what `jaxreject compare` shows. Warnings stay in `result.warnings`."""
+    """Print what `jaxreject compare` shows. Warnings stay in `result.warnings`.
+
+    Args:
+        result: From `compare`.
+    """
     say(*tables.inputs(result.inputs), *tables.summary(result), "")
     say(f"{tables.scores_heading(result)}:", "")
     print_table(tables.scores(result))
@@ -67,7 +71,11 @@ def print_decisions(decisions: Decisions) -> None:
 
 
 def print_cascade(router: Router) -> None:
-    """Print what `jaxreject cascade` shows. Warnings stay in `router.fitted["warnings"]`."""
+    """Print what `jaxreject cascade` shows. Warnings stay in `router.fitted["warnings"]`.
+
+    Args:
+        router: From `cascade`.
+    """
     fitted = router.fitted
     say(*tables.inputs(fitted["inputs"]), *cascades.about(router), "")
     print_table(cascades.stages(router))
@@ -81,7 +89,11 @@ def print_routes(routes: Routes) -> None:
 
 
 def print_checks(report: Report) -> None:
-    """Print the table that `jaxreject verify` shows."""
+    """Print the table that `jaxreject verify` shows.
+
+    Args:
+        report: From `verify.run`.
+    """
     print_table(tables.checks(report))
     say("", "As printed: the error of a misprinted form, which must fail where ours holds.")
     say("Poster: Menon and Ong's summary of their paper. The numbered statements are Soen's.")
