@@ -30,23 +30,48 @@ class Temperature(NamedTuple):
 def fit_temperature(
     logits: ArrayLike, labels: ArrayLike, *, weights: ArrayLike | None = None
 ) -> Temperature:
-    """The temperature in [1e-4, 1e4] that minimises the log-loss, with implicit gradients.
+    r"""The temperature in [1e-4, 1e4] that minimises the log-loss, with implicit gradients.
 
-    With no minimum inside that range, as when the model is always right or worse than chance,
-    it is an end of the range and `converged` is false. NaN rows, and labels that the model gives
-    probability zero, are left out, since no temperature changes their loss.
+    $$
+    \text{argmin}_T \; -\sum_i \log \text{softmax}(z_i / T)_{y_i}
+    $$
 
-    >>> print(f"{fit_temperature([[2.0, 0.0]] * 4, [0, 0, 0, 1]).temperature:.4f}")
-    1.8205
+    NaN rows, and labels that the model gives probability zero, are left out, since no temperature
+    changes their loss.
+
+    Args:
+        logits: The model's, `[..., classes]`.
+        labels: Class indices, `[...]`; or probabilities or votes, `[..., classes]`.
+        weights: One for each row, `[...]`.
+
+    Returns:
+        The `temperature`, and whether it `converged`. With no minimum inside the range, as when the
+        model is always right or worse than chance, it is an end of the range and did not.
+
+    Examples:
+        >>> print(f"{fit_temperature([[2.0, 0.0]] * 4, [0, 0, 0, 1]).temperature:.4f}")
+        1.8205
     """
     return _fit(*_with_labels(logits, labels, weights))
 
 
 def apply_temperature(logits: ArrayLike, temperature: ArrayLike) -> Array:
-    """logits / temperature, where -inf and NaN entries do not spoil the temperature's gradient.
+    """Scale logits, so that -inf and NaN entries do not spoil the temperature's gradient.
 
-    >>> print(apply_temperature([1.0, -jnp.inf], 2.0))
-    [ 0.5 -inf]
+    $$
+    z / T
+    $$
+
+    Args:
+        logits: The model's, `[..., classes]`.
+        temperature: Positive; one number, or `[...]`.
+
+    Returns:
+        Logits of the same shape.
+
+    Examples:
+        >>> print(apply_temperature([1.0, -jnp.inf], 2.0))
+        [ 0.5 -inf]
     """
     (logits,) = checks.tables(logits=logits)
     temperature = checks.positive("temperature", temperature)
@@ -56,12 +81,24 @@ def apply_temperature(logits: ArrayLike, temperature: ArrayLike) -> Array:
 def calibration_error(
     logits: ArrayLike, labels: ArrayLike, *, bins: int = 15, weights: ArrayLike | None = None
 ) -> Array:
-    """The mean gap between confidence and accuracy, over equal-width bins of confidence (ECE).
+    r"""The mean gap between confidence and accuracy over bins of confidence (ECE).
 
-    NaN rows are left out. `bins` is static under `jit`.
+    $$
+    \sum_b \frac{n_b}{n} \, | \text{accuracy}_b - \text{confidence}_b |
+    $$
 
-    >>> print(f"{calibration_error([[2.0, 0.0]] * 4, [0, 0, 0, 1]):.4f}")
-    0.1308
+    Args:
+        logits: The model's, `[..., classes]`.
+        labels: Class indices, `[...]`; or probabilities or votes, `[..., classes]`.
+        bins: How many, of equal width. It is static under `jit`.
+        weights: One for each row, `[...]`.
+
+    Returns:
+        One number. NaN rows are left out.
+
+    Examples:
+        >>> print(f"{calibration_error([[2.0, 0.0]] * 4, [0, 0, 0, 1]):.4f}")
+        0.1308
     """
     return _error(*_with_labels(logits, labels, weights), checks.count("bins", bins))
 

@@ -25,18 +25,32 @@ class LearnedRejector(NamedTuple):
     estimate: ratio.Estimate
 
     def score(self, features: ArrayLike) -> Array:
-        """Minus the log-ratio: the higher, the more reason to defer. NaN features give NaN."""
+        """Minus the log-ratio: the higher, the more reason to defer.
+
+        Args:
+            features: `[..., width]`.
+
+        Returns:
+            A score for each row, `[...]`. NaN features give NaN.
+        """
         return -self.estimate.log_ratio(features)
 
 
 def features(logits: ArrayLike, *, predicted_class: bool | None = None) -> Array:
     """Entropy, log(1e-9 + least confidence), the top five probabilities, and the one-hot class.
 
-    The predicted class is included by default for up to 100 classes. The offset only bounds a
-    feature; it is in no score. A row that is no distribution gives NaN.
+    The offset only bounds a feature; it is in no score.
 
-    >>> features(jnp.zeros((4, 10))).shape
-    (4, 17)
+    Args:
+        logits: The model's, `[..., classes]`.
+        predicted_class: Whether to include the class. By default it is, for up to 100 classes.
+
+    Returns:
+        `[..., width]`. A row that is no distribution gives NaN.
+
+    Examples:
+        >>> features(jnp.zeros((4, 10))).shape
+        (4, 17)
     """
     (logits,) = checks.tables(logits=logits)
     few = logits.shape[-1] <= _MOST_CLASSES
@@ -53,17 +67,32 @@ def fit_to_reference(
     weights: ArrayLike | None = None,
     **options: Any,
 ) -> LearnedRejector:
-    """Learn the joint ratio of Theorem 4.1 from features of shape [..., width]; no labels needed.
+    r"""Learn the joint ratio of Theorem 4.1 from features; no labels are needed.
 
-    Each row is weighted by its Bhattacharyya coefficient against 1. `options` go to `ratio.fit`,
-    whose model here defaults to "mlp", whose `loss` may also be called `proper_loss`, and whose
-    weights multiply these. So do `weights`. Rows of weight 0, or with a NaN, are left out. If
-    nothing could be learned, the score is constant and `estimate.converged` is false.
+    $$
+    \rho(x) \propto E[\exp(-B_{1 - 1/\lambda}(\eta^* \| \eta)) \mid x]
+    $$
 
-    >>> x, model = jnp.array([[0.0], [1.0]]), jnp.array([[0.0, 0.0], [0.0, 9.0]])
-    >>> found = fit_to_reference(x, jnp.zeros(2), model, 2.0, key=jax.random.key(0), model="linear")
-    >>> print(found.score(x) > 0)
-    [False  True]
+    Args:
+        features: `[..., width]`.
+        reference: Logits of the reference, `[..., classes]`.
+        logits: The model's, `[..., classes]`.
+        lam: One positive number.
+        key: A JAX random key.
+        weights: Not negative, `[...]`. Rows of weight 0, or with a NaN, are left out.
+        **options: For `ratio.fit`, whose model here defaults to "mlp", whose `loss` may also be
+            called `proper_loss`, and whose weights multiply these.
+
+    Returns:
+        A `LearnedRejector`. If nothing could be learned, its score is constant and
+        `estimate.converged` is false.
+
+    Examples:
+        >>> x, model = jnp.array([[0.0], [1.0]]), jnp.array([[0.0, 0.0], [0.0, 9.0]])
+        >>> key = jax.random.key(0)
+        >>> found = fit_to_reference(x, jnp.zeros(2), model, 2.0, key=key, model="linear")
+        >>> print(found.score(x) > 0)
+        [False  True]
     """
     distance = scores.bhattacharyya(reference, logits, lam)
     return _fit(features, -distance, jnp.zeros_like(distance), weights, key, options)
@@ -79,16 +108,32 @@ def fit_to_expert(
     weights: ArrayLike | None = None,
     **options: Any,
 ) -> LearnedRejector:
-    """Learn where an expert does better than the model, from the loss of each on every row.
+    r"""Learn where an expert does better than the model, after Soen, Thobaben, Jalden and Nock.
 
-    Rows are weighted by exp(-loss / lam) against exp(-expert_loss / lam), after Soen, Thobaben,
-    Jalden and Nock. `weights` and `options` are as in `fit_to_reference`, where the proper loss
-    has to be `proper_loss`. Rows with a NaN are left out.
+    $$
+    \rho(x) \propto \frac{E[\exp(-\ell / \lambda) \mid x]}{E[\exp(-\ell^{\text{expert}} / \lambda)
+    \mid x]}
+    $$
 
-    >>> x = jnp.array([[0.0], [1.0]])
-    >>> found = fit_to_expert(x, [0, 1], [1, 0], 1.0, key=jax.random.key(0), model="linear")
-    >>> print(found.score(x) > 0)
-    [False  True]
+    Args:
+        features: `[..., width]`.
+        loss: The model's, `[...]`.
+        expert_loss: The expert's, `[...]`.
+        lam: One positive number.
+        key: A JAX random key.
+        weights: Not negative, `[...]`. Rows of weight 0, or with a NaN, are left out.
+        **options: For `ratio.fit`, whose model here defaults to "mlp", whose `loss` is
+            `proper_loss`, and whose weights multiply these.
+
+    Returns:
+        A `LearnedRejector`. If nothing could be learned, its score is constant and
+        `estimate.converged` is false.
+
+    Examples:
+        >>> x = jnp.array([[0.0], [1.0]])
+        >>> found = fit_to_expert(x, [0, 1], [1, 0], 1.0, key=jax.random.key(0), model="linear")
+        >>> print(found.score(x) > 0)
+        [False  True]
     """
     loss, expert_loss = promote(*checks.same_shape(loss=loss, expert_loss=expert_loss))
     lam = checks.scalar("lam", checks.positive("lam", lam)).astype(loss.dtype)

@@ -35,12 +35,26 @@ class Chernoff(NamedTuple):
 
 
 def kl(p: ArrayLike, q: ArrayLike, *, axis: int = -1, where: ArrayLike | None = None) -> Array:
-    """KL(p || q) = sum p log(p / q), never negative.
+    r"""The Kullback-Leibler divergence, never negative.
+
+    $$
+    \text{KL}(p \| q) = \sum_y p_y \log \frac{p_y}{q_y}
+    $$
 
     A zero of p adds nothing; a zero of q alone makes it inf.
 
-    >>> print(f"{kl([0.0, 2.0], [0.0, 2.0001]):.2e}")
-    5.24e-10
+    Args:
+        p: Logits, `[..., classes]`.
+        q: Logits, `[..., classes]`.
+        axis: The axis of the classes.
+        where: A mask of the classes to keep, which broadcasts to the logits.
+
+    Returns:
+        A divergence for each row, `[...]`.
+
+    Examples:
+        >>> print(f"{kl([0.0, 2.0], [0.0, 2.0001]):.2e}")
+        5.24e-10
     """
     return _kl(*_pair(p, q, axis, where))
 
@@ -53,13 +67,28 @@ def bhattacharyya(
     axis: int = -1,
     where: ArrayLike | None = None,
 ) -> Array:
-    """The skewed Bhattacharyya divergence -log sum p^skew q^(1 - skew) (Definition 1).
+    r"""The skewed Bhattacharyya divergence (Definition 1).
 
-    The skew lies in [0, 1]. The sum runs over the common support, at both ends too, so the
-    result is inf only when the supports are disjoint.
+    $$
+    B_\beta(p \| q) = -\log \sum_y p_y^\beta \, q_y^{1 - \beta}
+    $$
 
-    >>> print(f"{bhattacharyya([0.0, -400.0], [-400.0, 0.0]):.3f}")
-    199.307
+    The sum runs over the common support, at both ends of the skew too, so the result is inf only
+    when the supports are disjoint.
+
+    Args:
+        p: Logits, `[..., classes]`.
+        q: Logits, `[..., classes]`.
+        skew: In [0, 1]; one number, or `[...]`.
+        axis: The axis of the classes.
+        where: A mask of the classes to keep, which broadcasts to the logits.
+
+    Returns:
+        A divergence for each row, `[...]`.
+
+    Examples:
+        >>> print(f"{bhattacharyya([0.0, -400.0], [-400.0, 0.0]):.3f}")
+        199.307
     """
     p, q = _pair(p, q, axis, where)
     skew = checks.per_row("skew", checks.share("skew", skew), checks.leading_shape(p, q))
@@ -74,10 +103,25 @@ def bhattacharyya_coefficient(
     axis: int = -1,
     where: ArrayLike | None = None,
 ) -> Array:
-    """sum p^skew q^(1 - skew) (Definition 1): 1 for equal distributions, 0 for disjoint ones.
+    r"""The overlap (Definition 1): 1 for equal distributions, and 0 for disjoint ones.
 
-    >>> print(f"{bhattacharyya_coefficient([0.0, 0.0], [0.0, -jnp.inf]):.4f}")
-    0.7071
+    $$
+    \sum_y p_y^\beta \, q_y^{1 - \beta}
+    $$
+
+    Args:
+        p: Logits, `[..., classes]`.
+        q: Logits, `[..., classes]`.
+        skew: In [0, 1]; one number, or `[...]`.
+        axis: The axis of the classes.
+        where: A mask of the classes to keep, which broadcasts to the logits.
+
+    Returns:
+        A coefficient for each row, `[...]`.
+
+    Examples:
+        >>> print(f"{bhattacharyya_coefficient([0.0, 0.0], [0.0, -jnp.inf]):.4f}")
+        0.7071
     """
     return jnp.exp(-bhattacharyya(p, q, skew, axis=axis, where=where))
 
@@ -85,12 +129,27 @@ def bhattacharyya_coefficient(
 def renyi(
     p: ArrayLike, q: ArrayLike, order: ArrayLike, *, axis: int = -1, where: ArrayLike | None = None
 ) -> Array:
-    """The Renyi divergence log(sum p^order q^(1 - order)) / (order - 1), for a finite order >= 0.
+    r"""The Renyi divergence.
+
+    $$
+    \frac{1}{\alpha - 1} \log \sum_y p_y^\alpha \, q_y^{1 - \alpha}
+    $$
 
     It is smooth through order 1, where it is KL. From order 1 up, a zero of q alone makes it inf.
 
-    >>> print(f"{renyi([0.0, 0.0], jnp.log(jnp.array([0.25, 0.75])), 1.0):.5f}")
-    0.14384
+    Args:
+        p: Logits, `[..., classes]`.
+        q: Logits, `[..., classes]`.
+        order: Alpha, finite and not negative; one number, or `[...]`.
+        axis: The axis of the classes.
+        where: A mask of the classes to keep, which broadcasts to the logits.
+
+    Returns:
+        A divergence for each row, `[...]`.
+
+    Examples:
+        >>> print(f"{renyi([0.0, 0.0], jnp.log(jnp.array([0.25, 0.75])), 1.0):.5f}")
+        0.14384
     """
     p, q = _pair(p, q, axis, where)
     order = checks.finite_non_negative("order", order)
@@ -100,13 +159,27 @@ def renyi(
 def chernoff(
     p: ArrayLike, q: ArrayLike, *, axis: int = -1, where: ArrayLike | None = None
 ) -> Chernoff:
-    """The largest Bhattacharyya divergence over skews in [0, 1], and that skew.
+    r"""The largest Bhattacharyya divergence over all skews.
+
+    $$
+    \max_{0 \le \beta \le 1} B_\beta(p \| q)
+    $$
 
     With unequal supports the skew can be 0 or 1. Where every skew gives the same value, it is 1/2.
 
-    >>> p, q = jnp.log(jnp.array([[0.9, 0.09, 0.01], [0.2, 0.3, 0.5]]))
-    >>> print(f"{chernoff(p, q).information:.4f}")
-    0.4252
+    Args:
+        p: Logits, `[..., classes]`.
+        q: Logits, `[..., classes]`.
+        axis: The axis of the classes.
+        where: A mask of the classes to keep, which broadcasts to the logits.
+
+    Returns:
+        The `information` and the `skew` that attains it, each `[...]`.
+
+    Examples:
+        >>> p, q = jnp.log(jnp.array([[0.9, 0.09, 0.01], [0.2, 0.3, 0.5]]))
+        >>> print(f"{chernoff(p, q).information:.4f}")
+        0.4252
     """
     return _chernoff(*_pair(p, q, axis, where))
 
@@ -114,12 +187,25 @@ def chernoff(
 def normal_kl(
     mean_p: ArrayLike, scale_p: ArrayLike, mean_q: ArrayLike, scale_q: ArrayLike
 ) -> Array:
-    """KL(p || q) between normal distributions, elementwise; a scale is a standard deviation.
+    r"""KL(p || q) between normal distributions.
 
-    For independent dimensions, sum it over them.
+    $$
+    \log \frac{\sigma_q}{\sigma_p} + \frac{\sigma_p^2 + (\mu_p - \mu_q)^2}{2 \sigma_q^2} -
+    \frac{1}{2}
+    $$
 
-    >>> print(f"{normal_kl(0.0, 1.0, 1e-5, 1.0):.1e}")
-    5.0e-11
+    Args:
+        mean_p: The mean of p, `[...]`.
+        scale_p: Its standard deviation, `[...]`.
+        mean_q: The mean of q, `[...]`.
+        scale_q: Its standard deviation, `[...]`.
+
+    Returns:
+        A divergence for each element, `[...]`. For independent dimensions, sum over them.
+
+    Examples:
+        >>> print(f"{normal_kl(0.0, 1.0, 1e-5, 1.0):.1e}")
+        5.0e-11
     """
     return normal.kl(*_normals(mean_p, scale_p, mean_q, scale_q))
 
@@ -131,13 +217,27 @@ def normal_bhattacharyya(
     scale_q: ArrayLike,
     skew: ArrayLike = 0.5,
 ) -> Array:
-    """-log of the integral of p^skew q^(1 - skew) between normal distributions, elementwise.
+    r"""The skewed Bhattacharyya divergence between normal distributions.
 
-    The skew lies in [0, 1]. With the reference as p and a skew of 1 - 1/lam, it is the score of
-    Theorem 4.1 for regression. For independent dimensions, sum it over them.
+    $$
+    -\log \int p(y)^\beta \, q(y)^{1 - \beta} \, dy
+    $$
 
-    >>> print(normal_bhattacharyya(0.0, 1.0, 2.0, 1.0))
-    0.5
+    With the reference as p and a skew of 1 - 1/lam, it is the score of Theorem 4.1 for regression.
+
+    Args:
+        mean_p: The mean of p, `[...]`.
+        scale_p: Its standard deviation, `[...]`.
+        mean_q: The mean of q, `[...]`.
+        scale_q: Its standard deviation, `[...]`.
+        skew: In [0, 1]; one number, or `[...]`.
+
+    Returns:
+        A divergence for each element, `[...]`. For independent dimensions, sum over them.
+
+    Examples:
+        >>> print(normal_bhattacharyya(0.0, 1.0, 2.0, 1.0))
+        0.5
     """
     arrays = _normals(mean_p, scale_p, mean_q, scale_q)
     rows = jnp.broadcast_shapes(*(x.shape for x in arrays))

@@ -16,37 +16,82 @@ __all__ = ["at_labels", "brier", "cost_sensitive", "log_loss", "relative_log_los
 
 
 def zero_one(logits: ArrayLike) -> Array:
-    """0 at the predicted class and 1 elsewhere.
+    r"""0 at the predicted class and 1 elsewhere.
 
-    >>> print(zero_one([0.0, 2.0, 1.0]))
-    [1. 0. 1.]
+    $$
+    \ell_y = [y \ne \hat{y}]
+    $$
+
+    Args:
+        logits: The model's, `[..., classes]`.
+
+    Returns:
+        The loss table, `[..., classes]`.
+
+    Examples:
+        >>> print(zero_one([0.0, 2.0, 1.0]))
+        [1. 0. 1.]
     """
     return _zero_one(*checks.tables(logits=logits))
 
 
 def log_loss(logits: ArrayLike) -> Array:
-    """-log probability (Example 1); inf at a zero.
+    r"""The log-loss (Example 1); inf at a zero.
 
-    >>> print(f"{log_loss([30.0, 0.0])[0]:.2e}")
-    9.36e-14
+    $$
+    \ell_y = -\log \eta_y
+    $$
+
+    Args:
+        logits: The model's, `[..., classes]`.
+
+    Returns:
+        The loss table, `[..., classes]`.
+
+    Examples:
+        >>> print(f"{log_loss([30.0, 0.0])[0]:.2e}")
+        9.36e-14
     """
     return _log_loss(*checks.tables(logits=logits))
 
 
 def brier(logits: ArrayLike) -> Array:
-    """The squared distance from the probabilities to each one-hot label, between 0 and 2.
+    r"""The squared distance from the probabilities to each one-hot label, between 0 and 2.
 
-    >>> print(brier([0.0, 0.0]))
-    [0.5 0.5]
+    $$
+    \ell_y = \sum_k (\eta_k - [k = y])^2
+    $$
+
+    Args:
+        logits: The model's, `[..., classes]`.
+
+    Returns:
+        The loss table, `[..., classes]`.
+
+    Examples:
+        >>> print(brier([0.0, 0.0]))
+        [0.5 0.5]
     """
     return _brier(*checks.tables(logits=logits))
 
 
 def cost_sensitive(logits: ArrayLike, costs: ArrayLike) -> Array:
-    """`costs[true, predicted]` for each true class, at the model's most probable class.
+    r"""The cost of the model's most probable class, for each true class.
 
-    >>> print(cost_sensitive([2.0, 0.0], [[0.0, 1.0], [5.0, 0.0]]))
-    [0. 5.]
+    $$
+    \ell_y = C_{y, \hat{y}}
+    $$
+
+    Args:
+        logits: The model's, `[..., classes]`.
+        costs: `[classes, classes]`, indexed as `costs[true, predicted]`.
+
+    Returns:
+        The loss table, `[..., classes]`.
+
+    Examples:
+        >>> print(cost_sensitive([2.0, 0.0], [[0.0, 1.0], [5.0, 0.0]]))
+        [0. 5.]
     """
     (logits,), costs = checks.tables(logits=logits), checks.number("costs", costs)
     wanted = (logits.shape[-1],) * 2
@@ -56,21 +101,45 @@ def cost_sensitive(logits: ArrayLike, costs: ArrayLike) -> Array:
 
 
 def relative_log_loss(reference: ArrayLike, logits: ArrayLike) -> Array:
-    """log reference - log model (Eq. 14), which may be negative.
+    r"""The model's log-loss less the reference's (Eq. 14), which may be negative.
+
+    $$
+    \ell_y = \log \eta^*_y - \log \eta_y
+    $$
 
     It is inf at a zero of the model, -inf at a zero of the reference, and 0 where both are zero.
 
-    >>> print(relative_log_loss([0.0, -jnp.inf], [0.0, 0.0]).round(3))
-    [0.693  -inf]
+    Args:
+        reference: Logits of the reference, `[..., classes]`.
+        logits: The model's, `[..., classes]`.
+
+    Returns:
+        The loss table, `[..., classes]`.
+
+    Examples:
+        >>> print(relative_log_loss([0.0, -jnp.inf], [0.0, 0.0]).round(3))
+        [0.693  -inf]
     """
     return _relative_log_loss(*checks.tables(reference=reference, logits=logits))
 
 
 def at_labels(loss: ArrayLike, labels: ArrayLike) -> Array:
-    """The loss of each row at its label, which is a class index from 0.
+    r"""The loss of each row at its label.
 
-    >>> print(at_labels([[0.0, 1.0], [2.0, 3.0]], [1, 0]))
-    [1. 2.]
+    $$
+    \ell_i = \ell_{i, y_i}
+    $$
+
+    Args:
+        loss: The loss table, `[..., classes]`.
+        labels: Class indices from 0, `[...]`.
+
+    Returns:
+        A loss for each row, `[...]`.
+
+    Examples:
+        >>> print(at_labels([[0.0, 1.0], [2.0, 3.0]], [1, 0]))
+        [1. 2.]
     """
     (loss,) = checks.tables(loss=loss)
     return _at_labels(loss, checks.labels(labels, loss.shape[:-1], loss.shape[-1]))

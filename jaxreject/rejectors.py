@@ -22,28 +22,65 @@ __all__ = [
 
 
 def reject(score: ArrayLike, threshold: ArrayLike) -> Array:
-    """score >= threshold, or the score is NaN. The threshold is one number or one a row.
+    r"""Reject where the score reaches the threshold, or is NaN.
 
-    >>> print(reject([0.1, 0.5, jnp.nan], 0.5))
-    [False  True  True]
+    $$
+    r = [s \ge t]
+    $$
+
+    Args:
+        score: One for each row, `[...]`.
+        threshold: One number, or `[...]`.
+
+    Returns:
+        True for each row that is rejected, `[...]`.
+
+    Examples:
+        >>> print(reject([0.1, 0.5, jnp.nan], 0.5))
+        [False  True  True]
     """
     return _at_least(checks.array("score", score), "threshold", threshold)
 
 
 def chow(reference: ArrayLike, loss: ArrayLike, cost: ArrayLike) -> Array:
-    """Chow's rule (Theorem 2.1): reject where the conditional risk is at least `cost`.
+    r"""Chow's rule (Theorem 2.1): reject where the conditional risk is at least the cost.
 
-    >>> print(chow([[0.0, 0.0], [5.0, 0.0]], [0.0, 1.0], 0.25))
-    [ True False]
+    $$
+    r = \left[ \sum_y \eta^*_y \, \ell_y \ge c \right]
+    $$
+
+    Args:
+        reference: Logits of the reference, `[..., classes]`.
+        loss: The loss table, `[..., classes]`.
+        cost: Of rejecting; one number, or `[...]`.
+
+    Returns:
+        True for each row that is rejected, `[...]`.
+
+    Examples:
+        >>> print(chow([[0.0, 0.0], [5.0, 0.0]], [0.0, 1.0], 0.25))
+        [ True False]
     """
     return _at_least(scores.marginal(reference, loss), "cost", cost)
 
 
 def density_ratio(log_ratio: ArrayLike, tau: ArrayLike) -> Array:
-    """Reject where the ratio is at most `tau` (Eqs. 4 and 8). `tau` is a ratio, not its log.
+    r"""Reject where the ratio is low (Eqs. 4 and 8).
 
-    >>> print(density_ratio(jnp.log(jnp.array([0.5, 1.5])), 1.0))
-    [ True False]
+    $$
+    r = [\rho \le \tau]
+    $$
+
+    Args:
+        log_ratio: The logarithm of each row's ratio, `[...]`.
+        tau: A ratio, and not its logarithm; one number, or `[...]`.
+
+    Returns:
+        True for each row that is rejected, `[...]`.
+
+    Examples:
+        >>> print(density_ratio(jnp.log(jnp.array([0.5, 1.5])), 1.0))
+        [ True False]
     """
     (log_ratio,) = promote(checks.array("log_ratio", log_ratio))
     tau = checks.non_negative("tau", tau).astype(log_ratio.dtype)
@@ -51,10 +88,23 @@ def density_ratio(log_ratio: ArrayLike, tau: ArrayLike) -> Array:
 
 
 def kl(reference: ArrayLike, logits: ArrayLike, kappa: ArrayLike) -> Array:
-    """Reject where KL(reference || model) >= kappa (Corollary 1).
+    r"""The marginal rejector of the relative log-loss (Corollary 1).
 
-    >>> print(kl([0.0, 0.0], [[0.0, 0.1], [0.0, 3.0]], 0.5))
-    [False  True]
+    $$
+    r = [\text{KL}(\eta^* \| \eta) \ge \kappa]
+    $$
+
+    Args:
+        reference: Logits of the reference, `[..., classes]`.
+        logits: The model's, `[..., classes]`.
+        kappa: The threshold; one number, or `[...]`.
+
+    Returns:
+        True for each row that is rejected, `[...]`.
+
+    Examples:
+        >>> print(kl([0.0, 0.0], [[0.0, 0.1], [0.0, 3.0]], 0.5))
+        [False  True]
     """
     reference, logits = checks.tables(reference=reference, logits=logits)
     return _at_least(divergences.kl(reference, logits), "kappa", kappa)
@@ -63,19 +113,45 @@ def kl(reference: ArrayLike, logits: ArrayLike, kappa: ArrayLike) -> Array:
 def bhattacharyya(
     reference: ArrayLike, logits: ArrayLike, lam: ArrayLike, kappa: ArrayLike
 ) -> Array:
-    """Reject where B(reference || model) at skew 1 - 1/lam is at least kappa (Theorem 4.1).
+    r"""The joint rejector of the relative log-loss (Theorem 4.1).
 
-    >>> print(bhattacharyya([0.0, 0.0], [[0.0, 0.1], [0.0, 3.0]], 2.0, 0.1))
-    [False  True]
+    $$
+    r = [B_{1 - 1/\lambda}(\eta^* \| \eta) \ge \kappa]
+    $$
+
+    Args:
+        reference: Logits of the reference, `[..., classes]`.
+        logits: The model's, `[..., classes]`.
+        lam: Positive; one number, or `[...]`.
+        kappa: The threshold; one number, or `[...]`.
+
+    Returns:
+        True for each row that is rejected, `[...]`.
+
+    Examples:
+        >>> print(bhattacharyya([0.0, 0.0], [[0.0, 0.1], [0.0, 3.0]], 2.0, 0.1))
+        [False  True]
     """
     return _at_least(scores.bhattacharyya(reference, logits, lam), "kappa", kappa)
 
 
 def predict(logits: ArrayLike, rejected: ArrayLike) -> Array:
-    """The most probable class, or -1 where rejected or the row is no distribution (Eq. 1).
+    r"""The model's answer, where it gives one (Eq. 1).
 
-    >>> print(predict([[0.0, 1.0], [0.0, 1.0]], [False, True]))
-    [ 1 -1]
+    $$
+    \hat{y} = \text{argmax}_y z_y
+    $$
+
+    Args:
+        logits: The model's, `[..., classes]`.
+        rejected: True or false, `[...]`.
+
+    Returns:
+        The class of each row, `[...]`; -1 where it is rejected or is no distribution.
+
+    Examples:
+        >>> print(predict([[0.0, 1.0], [0.0, 1.0]], [False, True]))
+        [ 1 -1]
     """
     (logits,) = checks.tables(logits=logits)
     rejected = checks.values("rejected", rejected, lambda v: (v == 0) | (v == 1), "0 or 1")
@@ -83,12 +159,25 @@ def predict(logits: ArrayLike, rejected: ArrayLike) -> Array:
 
 
 def soft(score: ArrayLike, threshold: ArrayLike, temperature: ArrayLike) -> Array:
-    """sigmoid((score - threshold) / temperature), which tends to `reject` as the temperature falls.
+    r"""A smooth decision, which tends to `reject` as the temperature falls.
+
+    $$
+    r = \sigma\left( \frac{s - t}{T} \right)
+    $$
 
     Where the score or the threshold is NaN or infinite, it is the hard decision, with no gradient.
 
-    >>> print(soft([0.5, jnp.nan, -jnp.inf], 0.5, 0.1))
-    [0.5 1.  0. ]
+    Args:
+        score: One for each row, `[...]`.
+        threshold: One number, or `[...]`.
+        temperature: Positive; one number, or `[...]`.
+
+    Returns:
+        The share of each row that is rejected, `[...]`.
+
+    Examples:
+        >>> print(soft([0.5, jnp.nan, -jnp.inf], 0.5, 0.1))
+        [0.5 1.  0. ]
     """
     score = checks.array("score", score)
     return _soft(
@@ -99,10 +188,23 @@ def soft(score: ArrayLike, threshold: ArrayLike, temperature: ArrayLike) -> Arra
 
 
 def straight_through(score: ArrayLike, threshold: ArrayLike, temperature: ArrayLike) -> Array:
-    """The hard decision as 0.0 or 1.0, with the gradient of `soft`.
+    r"""The hard decision, with the gradient of `soft`.
 
-    >>> print(*jax.value_and_grad(straight_through)(0.5, 0.5, 1.0))
-    1.0 0.25
+    $$
+    r = [s \ge t], \quad \nabla r = \nabla \sigma\left( \frac{s - t}{T} \right)
+    $$
+
+    Args:
+        score: One for each row, `[...]`.
+        threshold: One number, or `[...]`.
+        temperature: Positive; one number, or `[...]`.
+
+    Returns:
+        1.0 for each row that is rejected and otherwise 0.0, `[...]`.
+
+    Examples:
+        >>> print(*jax.value_and_grad(straight_through)(0.5, 0.5, 1.0))
+        1.0 0.25
     """
     relaxed = soft(score, threshold, temperature)
     hard = reject(score, threshold).astype(relaxed.dtype)

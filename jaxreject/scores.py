@@ -32,50 +32,100 @@ __all__ = [
 
 
 def marginal(reference: ArrayLike, loss: ArrayLike) -> Array:
-    """The conditional risk E[loss] under the reference: Chow's score (Theorems 2.1 and 2.2).
+    r"""The conditional risk under the reference: Chow's score (Theorems 2.1 and 2.2).
+
+    $$
+    s = \sum_y \eta^*_y \, \ell_y
+    $$
 
     The loss at a zero of the reference is ignored, even when it is infinite.
 
-    >>> print(marginal([0.0, 0.0, -jnp.inf], [0.0, 1.0, jnp.inf]))
-    0.5
+    Args:
+        reference: Logits of the reference, `[..., classes]`.
+        loss: The loss table, `[..., classes]`.
+
+    Returns:
+        A score for each row, `[...]`.
+
+    Examples:
+        >>> print(marginal([0.0, 0.0, -jnp.inf], [0.0, 1.0, jnp.inf]))
+        0.5
     """
     return plain_scores.marginal(*checks.tables(reference=reference, loss=loss))
 
 
 def joint(reference: ArrayLike, loss: ArrayLike, lam: ArrayLike) -> Array:
-    """-lam log E[exp(-loss / lam)] under the reference (Theorem 3.1).
+    r"""The score of the joint ideal distribution (Theorem 3.1).
 
-    It rises from the least loss on the reference's support, as lam -> 0, to the marginal score.
-    It is inf only when the loss is inf on all of that support.
+    $$
+    s = -\lambda \log \sum_y \eta^*_y \exp(-\ell_y / \lambda)
+    $$
 
-    >>> print(f"{joint([0.0, 0.0], [0.0, 1.0], 1.0):.4f}")
-    0.3799
+    It rises from the least loss on the reference's support, as lam -> 0, to the marginal score. It
+    is inf only when the loss is inf on all of that support.
+
+    Args:
+        reference: Logits of the reference, `[..., classes]`.
+        loss: The loss table, `[..., classes]`.
+        lam: Positive; one number, or `[...]`.
+
+    Returns:
+        A score for each row, `[...]`.
+
+    Examples:
+        >>> print(f"{joint([0.0, 0.0], [0.0, 1.0], 1.0):.4f}")
+        0.3799
     """
     reference, loss = checks.tables(reference=reference, loss=loss)
     return _joint(reference, loss, _lam(lam, reference, loss))
 
 
 def bhattacharyya(reference: ArrayLike, logits: ArrayLike, lam: ArrayLike) -> Array:
-    """B(reference || model) at skew 1 - 1/lam (Theorem 4.1), accurate for huge lam too.
+    r"""B(reference || model) at skew 1 - 1/lam (Theorem 4.1), accurate for huge lam too.
 
-    It is the joint score of the relative log-loss, over lam, and is inf only for disjoint
-    supports. Use lam > 1. Otherwise the sum runs over the reference's support: with no zeros the
-    score is then 0 at lam = 1, and below 1 it is negative and can prefer the worse model.
+    $$
+    s = -\log \sum_y (\eta^*_y)^{1 - 1/\lambda} \, \eta_y^{1/\lambda}
+    $$
 
-    >>> print(f"{bhattacharyya([0.0, 0.0], [0.0, -jnp.inf], 2.0):.4f}")
-    0.3466
+    It is the joint score of the relative log-loss, over lam, and is inf only for disjoint supports.
+    Use lam > 1. Otherwise the sum runs over the reference's support: with no zeros the score is
+    then 0 at lam = 1, and below 1 it is negative and can prefer the worse model.
+
+    Args:
+        reference: Logits of the reference, `[..., classes]`.
+        logits: The model's, `[..., classes]`.
+        lam: Positive; one number, or `[...]`.
+
+    Returns:
+        A score for each row, `[...]`.
+
+    Examples:
+        >>> print(f"{bhattacharyya([0.0, 0.0], [0.0, -jnp.inf], 2.0):.4f}")
+        0.3466
     """
     reference, logits = checks.tables(reference=reference, logits=logits)
     return _bhattacharyya(reference, logits, _lam(lam, reference, logits))
 
 
 def kl(reference: ArrayLike, logits: ArrayLike) -> Array:
-    """KL(reference || model) (Corollary 1), the marginal score of the relative log-loss.
+    r"""KL(reference || model), the marginal score of the relative log-loss (Corollary 1).
+
+    $$
+    s = \sum_y \eta^*_y \log \frac{\eta^*_y}{\eta_y}
+    $$
 
     A zero of the model where the reference has mass makes it inf.
 
-    >>> print(f"{kl([0.0, 0.0], [0.0, 1.0]):.4f}")
-    0.1201
+    Args:
+        reference: Logits of the reference, `[..., classes]`.
+        logits: The model's, `[..., classes]`.
+
+    Returns:
+        A score for each row, `[...]`.
+
+    Examples:
+        >>> print(f"{kl([0.0, 0.0], [0.0, 1.0]):.4f}")
+        0.1201
     """
     return divergences.kl(*checks.tables(reference=reference, logits=logits))
 
@@ -83,90 +133,191 @@ def kl(reference: ArrayLike, logits: ArrayLike) -> Array:
 def kl_and_bhattacharyya(
     reference: ArrayLike, logits: ArrayLike, lam: ArrayLike
 ) -> tuple[Array, Array]:
-    """KL(reference || model) (Corollary 1) and `bhattacharyya`, from one pass over the input.
+    r"""`kl` and `bhattacharyya`, from one pass over the input.
 
-    A zero of the model where the reference has mass makes KL inf.
+    $$
+    \text{KL}(\eta^* \| \eta), \quad B_{1 - 1/\lambda}(\eta^* \| \eta)
+    $$
 
-    >>> kl, b = kl_and_bhattacharyya([0.0, 0.0], [0.0, 1.0], 2.0)
-    >>> print(f"{kl:.4f} {b:.4f}")
-    0.1201 0.0291
+    Args:
+        reference: Logits of the reference, `[..., classes]`.
+        logits: The model's, `[..., classes]`.
+        lam: Positive; one number, or `[...]`.
+
+    Returns:
+        The two scores, each `[...]`.
+
+    Examples:
+        >>> kl, b = kl_and_bhattacharyya([0.0, 0.0], [0.0, 1.0], 2.0)
+        >>> print(f"{kl:.4f} {b:.4f}")
+        0.1201 0.0291
     """
     reference, logits = checks.tables(reference=reference, logits=logits)
     return _kl_and_bhattacharyya(reference, logits, _lam(lam, reference, logits))
 
 
 def expected_error(reference: ArrayLike, logits: ArrayLike) -> Array:
-    """1 - reference[prediction], summed from the other classes: Chow's score for 0-1 error.
+    r"""Chow's score for 0-1 error, summed from the other classes so that it keeps its digits.
 
-    >>> print(f"{expected_error([0.0, 1.0], [5.0, 0.0]):.4f}")
-    0.7311
+    $$
+    s = 1 - \eta^*_{\hat{y}}
+    $$
+
+    Args:
+        reference: Logits of the reference, `[..., classes]`.
+        logits: The model's, `[..., classes]`.
+
+    Returns:
+        A score for each row, `[...]`.
+
+    Examples:
+        >>> print(f"{expected_error([0.0, 1.0], [5.0, 0.0]):.4f}")
+        0.7311
     """
     return plain_scores.expected_error(*checks.tables(reference=reference, logits=logits))
 
 
 def least_confidence(logits: ArrayLike) -> Array:
-    """1 - max probability, summed from the tail so that confident rows do not tie at 0.
+    r"""The model's own chance of error, summed from the tail so that sure rows do not tie at 0.
 
-    >>> print(f"{least_confidence([30.0, 0.0]):.2e}")
-    9.36e-14
+    $$
+    s = 1 - \max_y \eta_y
+    $$
+
+    Args:
+        logits: The model's, `[..., classes]`.
+
+    Returns:
+        A score for each row, `[...]`.
+
+    Examples:
+        >>> print(f"{least_confidence([30.0, 0.0]):.2e}")
+        9.36e-14
     """
     return plain_scores.least_confidence(*checks.tables(logits=logits))
 
 
 def error_log_odds(logits: ArrayLike) -> Array:
-    """log((1 - max probability) / max probability): `least_confidence`'s order, without underflow.
+    r"""The order of `least_confidence`, without underflow.
+
+    $$
+    s = \log \frac{1 - \max_y \eta_y}{\max_y \eta_y}
+    $$
 
     It tells apart rows whose logits differ by hundreds. A single possible class scores -inf.
 
-    >>> print(error_log_odds([200.0, 0.0]))
-    -200.0
+    Args:
+        logits: The model's, `[..., classes]`.
+
+    Returns:
+        A score for each row, `[...]`.
+
+    Examples:
+        >>> print(error_log_odds([200.0, 0.0]))
+        -200.0
     """
     return plain_scores.error_log_odds(*checks.tables(logits=logits))
 
 
 def gini(logits: ArrayLike) -> Array:
-    """1 - sum p^2: the Brier loss that the model itself expects. Confident rows keep their digits.
+    r"""The Brier loss that the model itself expects. Confident rows keep their digits.
 
-    >>> print(gini([0.0, 0.0]))
-    0.5
+    $$
+    s = 1 - \sum_y \eta_y^2
+    $$
+
+    Args:
+        logits: The model's, `[..., classes]`.
+
+    Returns:
+        A score for each row, `[...]`.
+
+    Examples:
+        >>> print(gini([0.0, 0.0]))
+        0.5
     """
     return plain_scores.gini(*checks.tables(logits=logits))
 
 
 def energy(logits: ArrayLike) -> Array:
-    """-log sum exp(logits). It needs the model's own logits: for log-probabilities it is 0.
+    r"""The free energy. It needs the model's own logits: for log-probabilities it is 0.
 
-    >>> print(f"{energy([1.0, 1.0]):.4f}")
-    -1.6931
+    $$
+    s = -\log \sum_y \exp z_y
+    $$
+
+    Args:
+        logits: The model's, `[..., classes]`.
+
+    Returns:
+        A score for each row, `[...]`.
+
+    Examples:
+        >>> print(f"{energy([1.0, 1.0]):.4f}")
+        -1.6931
     """
     return plain_scores.energy(*checks.tables(logits=logits))
 
 
 def entropy(logits: ArrayLike) -> Array:
-    """-sum p log p in nats; a zero adds nothing.
+    r"""The entropy in nats; a zero adds nothing.
 
-    >>> print(f"{entropy([1.0, 1.0, 1.0, -jnp.inf]):.4f}")
-    1.0986
+    $$
+    s = -\sum_y \eta_y \log \eta_y
+    $$
+
+    Args:
+        logits: The model's, `[..., classes]`.
+
+    Returns:
+        A score for each row, `[...]`.
+
+    Examples:
+        >>> print(f"{entropy([1.0, 1.0, 1.0, -jnp.inf]):.4f}")
+        1.0986
     """
     return plain_scores.entropy(*checks.tables(logits=logits))
 
 
 def margin(logits: ArrayLike) -> Array:
-    """1 - (largest probability - second largest): 1 at a tie, 0 when certain.
+    r"""One less the gap between the two largest probabilities: 1 at a tie, 0 when certain.
 
-    >>> print(f"{margin(jnp.log(jnp.array([0.6, 0.3, 0.1]))):.4f}")
-    0.7000
+    $$
+    s = 1 - (\eta_{\hat{y}} - \max_{y \ne \hat{y}} \eta_y)
+    $$
+
+    Args:
+        logits: The model's, `[..., classes]`.
+
+    Returns:
+        A score for each row, `[...]`.
+
+    Examples:
+        >>> print(f"{margin(jnp.log(jnp.array([0.6, 0.3, 0.1]))):.4f}")
+        0.7000
     """
     return plain_scores.margin(*checks.tables(logits=logits))
 
 
 def max_logit_pnorm(logits: ArrayLike, p: ArrayLike = 2.0) -> Array:
-    """-max(z) / ||z||_p for the centred logits z, which no temperature changes.
+    r"""Minus the largest centred logit over their norm, which no temperature changes.
+
+    $$
+    s = -\frac{\max_y z_y - \bar{z}}{\| z - \bar{z} \|_p}
+    $$
 
     Classes at -inf are left out. Equal logits score 0, and a single possible class -1.
 
-    >>> print(f"{max_logit_pnorm([2.0, 0.0]):.4f}")
-    -0.7071
+    Args:
+        logits: The model's, `[..., classes]`.
+        p: The norm's order, one positive number.
+
+    Returns:
+        A score for each row, `[...]`.
+
+    Examples:
+        >>> print(f"{max_logit_pnorm([2.0, 0.0]):.4f}")
+        -0.7071
     """
     return plain_scores.max_logit_pnorm(
         *checks.tables(logits=logits), checks.scalar("p", checks.positive("p", p))
@@ -174,13 +325,23 @@ def max_logit_pnorm(logits: ArrayLike, p: ArrayLike = 2.0) -> Array:
 
 
 def mutual_information(logits: ArrayLike) -> Array:
-    """The disagreement of an ensemble, from logits of shape [..., members, classes].
+    r"""The disagreement of an ensemble: each member's mean KL from the mean prediction.
 
-    It is the entropy of the mean prediction less the members' mean entropy, summed as each
-    member's KL from that mean, so that close members keep their digits.
+    $$
+    s = \frac{1}{M} \sum_m \text{KL}(\eta^m \| \bar{\eta})
+    $$
 
-    >>> print(f"{mutual_information([[0.0, -jnp.inf], [-jnp.inf, 0.0]]):.4f}")
-    0.6931
+    That equals the entropy of the mean less the mean entropy, but close members keep their digits.
+
+    Args:
+        logits: Each member's, `[..., members, classes]`.
+
+    Returns:
+        A score for each row, `[...]`.
+
+    Examples:
+        >>> print(f"{mutual_information([[0.0, -jnp.inf], [-jnp.inf, 0.0]]):.4f}")
+        0.6931
     """
     (logits,) = checks.tables(logits=logits)
     if logits.ndim < 2 or logits.shape[-2] == 0:

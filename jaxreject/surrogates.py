@@ -19,50 +19,103 @@ __all__ = ["gambler", "one_vs_all", "selective_net", "softmax", "two_stage"]
 
 
 def softmax(logits: ArrayLike, labels: ArrayLike, expert_correct: ArrayLike) -> Array:
-    """-log p[label] - expert_correct log p[defer], a row, after Mozannar and Sontag.
+    r"""The softmax loss of Mozannar and Sontag.
 
-    At its minimum p is in proportion to the posterior and the expert's chance of being right.
+    $$
+    -\log \eta_y - m \log \eta_{\text{defer}}
+    $$
 
-    >>> print(f"{softmax([0.0, 0.0, 0.0], 1, True):.4f}")
-    2.1972
+    At its minimum the probabilities are in proportion to the posterior and the expert's chance of
+    being right.
+
+    Args:
+        logits: `[..., classes + 1]`, with deferral last.
+        labels: Class indices from 0, `[...]`.
+        expert_correct: m, in [0, 1]; one number, or `[...]`.
+
+    Returns:
+        A loss for each row, `[...]`.
+
+    Examples:
+        >>> print(f"{softmax([0.0, 0.0, 0.0], 1, True):.4f}")
+        2.1972
     """
     logits, labels = _labelled(logits, labels)
     return _softmax(logits, labels, _expert(expert_correct, labels))
 
 
 def one_vs_all(logits: ArrayLike, labels: ArrayLike, expert_correct: ArrayLike) -> Array:
-    """The sum of each logit's own logistic loss, a row, after Verma and Nalisnick.
+    r"""The sum of each logit's own logistic loss, after Verma and Nalisnick.
 
-    At its minimum the sigmoids are the posterior and the expert's chance of being right.
+    $$
+    -\sum_k m_k \log \sigma(z_k) + (1 - m_k) \log \sigma(-z_k)
+    $$
 
-    >>> print(f"{one_vs_all([0.0, 0.0, 0.0], 1, True):.4f}")
-    2.0794
+    For a class, $m_k = [k = y]$; for deferral it is `expert_correct`. At the minimum the sigmoids
+    are the posterior and the expert's chance of being right.
+
+    Args:
+        logits: `[..., classes + 1]`, with deferral last.
+        labels: Class indices from 0, `[...]`.
+        expert_correct: In [0, 1]; one number, or `[...]`.
+
+    Returns:
+        A loss for each row, `[...]`.
+
+    Examples:
+        >>> print(f"{one_vs_all([0.0, 0.0, 0.0], 1, True):.4f}")
+        2.0794
     """
     logits, labels = _labelled(logits, labels)
     return _one_vs_all(logits, labels, _expert(expert_correct, labels))
 
 
 def two_stage(score: ArrayLike, loss: ArrayLike, expert_loss: ArrayLike) -> Array:
-    """(1 - loss) softplus(score) + (1 - expert_loss) softplus(-score), a row, after Mao and others.
+    r"""A loss that trains a score for a fixed model, after Mao and others.
 
-    It trains a score for a fixed model, from losses in [0, 1] of the score's shape. At its minimum
-    the score is positive where the expert is expected to do better.
+    $$
+    -(1 - \ell) \log \sigma(-s) - (1 - \ell^{\text{expert}}) \log \sigma(s)
+    $$
 
-    >>> print(f"{two_stage(0.0, 1.0, 0.0):.4f}")
-    0.6931
+    At its minimum the score is positive where the expert is expected to do better.
+
+    Args:
+        score: Higher where a row should be handed over, `[...]`.
+        loss: The model's, in [0, 1], `[...]`.
+        expert_loss: The expert's, in [0, 1], `[...]`.
+
+    Returns:
+        A loss for each row, `[...]`.
+
+    Examples:
+        >>> print(f"{two_stage(0.0, 1.0, 0.0):.4f}")
+        0.6931
     """
     loss, expert_loss = checks.share("loss", loss), checks.share("expert_loss", expert_loss)
     return _two_stage(*checks.same_shape(score=score, loss=loss, expert_loss=expert_loss))
 
 
 def gambler(logits: ArrayLike, labels: ArrayLike, payoff: ArrayLike) -> Array:
-    """-log(p[label] + p[abstain] / payoff), a row, after Liu and others.
+    r"""The gambler's loss of Liu and others.
 
-    At its minimum it bets on a class only if the largest posterior is above 1 / payoff. So a useful
-    payoff lies between 1, where it always abstains, and the number of classes, where it never does.
+    $$
+    -\log\left( \eta_y + \frac{\eta_{\text{abstain}}}{\text{payoff}} \right)
+    $$
 
-    >>> print(f"{gambler([0.0, 0.0, 0.0], 1, 2.0):.4f}")
-    0.6931
+    At its minimum it bets on a class only if the largest posterior is above 1 / payoff.
+
+    Args:
+        logits: `[..., classes + 1]`, with deferral last.
+        labels: Class indices from 0, `[...]`.
+        payoff: Useful between 1, where it always abstains, and the number of classes, where it
+            never does; one number, or `[...]`.
+
+    Returns:
+        A loss for each row, `[...]`.
+
+    Examples:
+        >>> print(f"{gambler([0.0, 0.0, 0.0], 1, 2.0):.4f}")
+        0.6931
     """
     logits, labels = _labelled(logits, labels)
     payoff = checks.per_row("payoff", checks.positive("payoff", payoff), labels.shape)
@@ -72,13 +125,28 @@ def gambler(logits: ArrayLike, labels: ArrayLike, payoff: ArrayLike) -> Array:
 def selective_net(
     score: ArrayLike, loss: ArrayLike, coverage: ArrayLike, *, penalty: ArrayLike = 32.0
 ) -> Array:
-    """Soft selective risk + penalty max(0, coverage - soft coverage)^2, after Geifman and El-Yaniv.
+    r"""The soft selective risk with a penalty for low coverage, after Geifman and El-Yaniv.
 
-    A row is accepted with weight sigmoid(-score). It is one number for the whole batch. Their
-    network also has a second head, trained on every row; add that head's loss yourself.
+    $$
+    \frac{\sum_i a_i \, \ell_i}{\sum_i a_i} + \text{penalty} \cdot \max(0, \text{coverage} -
+    \bar{a})^2
+    $$
 
-    >>> print(selective_net([0.0, 0.0], [0.0, 1.0], 0.75))
-    2.5
+    A row is accepted with weight $a_i = \sigma(-s_i)$. Their network also has a second head,
+    trained on every row; add that head's loss yourself.
+
+    Args:
+        score: Higher where a row should be handed over, `[...]`.
+        loss: The model's, `[...]`.
+        coverage: The share to accept, one number.
+        penalty: One number.
+
+    Returns:
+        One number for the whole batch.
+
+    Examples:
+        >>> print(selective_net([0.0, 0.0], [0.0, 1.0], 0.75))
+        2.5
     """
     score, loss = checks.same_shape(score=score, loss=loss)
     coverage = checks.scalar("coverage", checks.share("coverage", coverage))

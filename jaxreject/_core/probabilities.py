@@ -11,13 +11,24 @@ from jaxreject._core.numerics import promote, working_dtype
 
 
 def logits_from_probs(probs: ArrayLike) -> Array:
-    """log(probs), for probabilities or vote counts; rows need not sum to 1.
+    r"""Logits for probabilities or vote counts.
 
-    A zero becomes -inf, with a zero gradient. NumPy input has its logarithm taken in float64, so
-    a probability too small for float32 is not mistaken for zero.
+    $$
+    z_y = \log p_y
+    $$
 
-    >>> print(logits_from_probs([1.0, 0.0]))
-    [  0. -inf]
+    A zero becomes -inf, with a zero gradient. NumPy input has its logarithm taken in float64, so a
+    probability too small for float32 is not mistaken for zero.
+
+    Args:
+        probs: Non-negative, `[..., classes]`. Rows need not sum to 1.
+
+    Returns:
+        Logits of the same shape.
+
+    Examples:
+        >>> print(logits_from_probs([1.0, 0.0]))
+        [  0. -inf]
     """
     checked = checks.values("probs", probs, lambda v: ~(v < 0), "at least 0 (are these logits?)")
     if isinstance(probs, np.ndarray):

@@ -37,18 +37,29 @@ class Cascade(NamedTuple):
     scoreless: Any
 
     def route(self, stages: Stages) -> Route:
-        """Route rows of any leading shape: pure, for `jit`, `vmap` and `export`.
+        """Route rows: pure, for `jit`, `vmap` and `export`.
 
         No result depends on the score or prediction of a stage that was not called.
+
+        Args:
+            stages: The models' outputs, with scores of shape `[..., stages]`.
+
+        Returns:
+            A `Route`: `answered_by` and `price` are `[...]`, and `called` is `[..., stages]`.
         """
         stages = _stages.checked(stages)
         answered_by, turn = walk(self, stages)
         return Route(answered_by, turn > 0, jnp.where(turn > 0, stages.price, 0).sum(-1))
 
     def next_stage(self, stages: Stages, known: ArrayLike) -> Array:
-        """The stage to call next for each row, or -1 once `route` has all that it needs.
+        """The stage to call next for each row.
 
-        `known` is a mask of the scores' shape; the outputs that it leaves out may hold anything.
+        Args:
+            stages: The outputs so far, with scores of shape `[..., stages]`.
+            known: A mask of that shape. The outputs that it leaves out may hold anything.
+
+        Returns:
+            A stage for each row, `[...]`, or -1 once `route` has all that it needs.
         """
         stages = _stages.checked(stages)
         known = checks.same_shape(known=known, score=stages.score)[0].astype(bool)

@@ -61,18 +61,33 @@ def certify(
     key: Array,
     baseline: int | None = -1,
 ) -> Certificate:
-    """The cheapest cascade that is shown to lose at most `within` more than stage `baseline`.
+    r"""The cheapest cascade that is shown to lose little more than a baseline on new rows.
 
-    With probability 1 - delta that holds for the mean loss on new rows from the same source. With
-    `baseline=None`, `within` bounds the mean loss itself. Losses lie in [0, 1]; without labels,
-    give disagreement with the baseline. The rows must be independent: 40% of them fit the
+    $$
+    P\left( E[\ell - \ell_{\text{baseline}}] \le \text{within} \right) \ge 1 - \delta
+    $$
+
+    The rows must be independent draws from the same source as the new ones: 40% of them fit the
     candidates, and the rest test them. It runs on the host.
 
-    >>> import jax
-    >>> score = np.c_[np.linspace(0, 1, 2000), np.zeros(2000)]
-    >>> found = certify(Stages(score, [1, 10]), score > 0.8, 0.02, key=jax.random.key(0))
-    >>> print(found.feasible, round(found.price))
-    True 3
+    Args:
+        stages: The models' outputs, with scores of shape `[rows, stages]`.
+        loss: Each stage's, in [0, 1], `[rows, stages]`. Without labels, give disagreement with the
+            baseline.
+        within: The most that the mean loss may exceed the baseline's.
+        delta: The chance that the certificate is wrong.
+        key: A JAX random key.
+        baseline: A stage's position. With None, `within` bounds the mean loss itself.
+
+    Returns:
+        The `cascade`, and whether it is `feasible`, in a `Certificate`.
+
+    Examples:
+        >>> import jax
+        >>> score = np.c_[np.linspace(0, 1, 2000), np.zeros(2000)]
+        >>> found = certify(Stages(score, [1, 10]), score > 0.8, 0.02, key=jax.random.key(0))
+        >>> print(found.feasible, round(found.price))
+        True 3
     """
     problem = _problem.problem(stages, loss, key, worst=1.0)
     return certified(problem, within, delta, baseline)

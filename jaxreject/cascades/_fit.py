@@ -37,27 +37,54 @@ class Frontier(NamedTuple):
 
 
 def fit(stages: Stages, loss: ArrayLike, tradeoff: float, *, key: Array) -> Cascade:
-    """The cascade with the least estimated mean of loss + tradeoff * price on new rows.
+    r"""The cascade with the best estimated trade of loss for price on new rows.
 
-    `loss` is [rows, stages]: what each stage's answer would lose. It is not read where the score
-    is NaN. The result is a chain of up to three thresholds or, if that is clearly better on rows
-    left out, a learned router. It runs on the host, for at most 16 stages.
+    $$
+    \min \; E[\ell + \text{tradeoff} \cdot \text{price}]
+    $$
 
-    >>> import jax
-    >>> score = np.c_[np.linspace(0, 1, 200), np.zeros(200)]
-    >>> found = fit(Stages(score, price=[1, 10]), score > 0.8, 0.01, key=jax.random.key(0))
-    >>> print(found.route(Stages([[0.1, 0], [0.9, 0]], [1, 10])).answered_by)
-    [0 1]
+    It runs on the host, for at most 16 stages.
+
+    Args:
+        stages: The models' outputs, with scores of shape `[rows, stages]`.
+        loss: What each stage's answer would lose, `[rows, stages]`. It is not read where the score
+            is NaN.
+        tradeoff: The loss that one unit of price is worth.
+        key: A JAX random key.
+
+    Returns:
+        A `Cascade`: a chain of up to three thresholds or, if that is clearly better on rows left
+        out, a learned router.
+
+    Examples:
+        >>> import jax
+        >>> score = np.c_[np.linspace(0, 1, 200), np.zeros(200)]
+        >>> found = fit(Stages(score, price=[1, 10]), score > 0.8, 0.01, key=jax.random.key(0))
+        >>> print(found.route(Stages([[0.1, 0], [0.9, 0]], [1, 10])).answered_by)
+        [0 1]
     """
     tradeoff = setting("tradeoff", tradeoff)
     return Search(_problem.problem(stages, loss, key)).for_tradeoff(tradeoff).cascade
 
 
 def for_budget(stages: Stages, loss: ArrayLike, budget: float, *, key: Array) -> Cascade:
-    """The cascade with the least mean loss whose mean price a row is within `budget`.
+    r"""The cascade with the least mean loss for a mean price.
 
-    It keeps to the budget on these rows, with up to 2% in reserve for chance on new ones. A budget
-    below the price of every stage raises ValueError. Otherwise it is as `fit`.
+    $$
+    \min \; E[\ell] \quad \text{subject to} \quad E[\text{price}] \le \text{budget}
+    $$
+
+    It keeps to the budget on these rows, with up to 2% in reserve for chance on new ones.
+
+    Args:
+        stages: The models' outputs, with scores of shape `[rows, stages]`.
+        loss: What each stage's answer would lose, `[rows, stages]`. It is not read where the score
+            is NaN.
+        budget: The mean price a row. One below the price of every stage raises ValueError.
+        key: A JAX random key.
+
+    Returns:
+        A `Cascade`, as from `fit`.
     """
     return within_budget(_problem.problem(stages, loss, key), setting("budget", budget))
 
@@ -67,6 +94,15 @@ def frontier(stages: Stages, loss: ArrayLike, *, key: Array) -> Frontier:
 
     Each fifth of the rows is routed by cascades fitted on the rest. A point that another beats in
     both price and loss is left out, which flatters the others a little.
+
+    Args:
+        stages: The models' outputs, with scores of shape `[rows, stages]`.
+        loss: What each stage's answer would lose, `[rows, stages]`. It is not read where the score
+            is NaN.
+        key: A JAX random key.
+
+    Returns:
+        The `price`, `loss` and `budget` of each point, each `[points]`.
     """
     problem = _problem.problem(stages, loss, key)
     return undominated(cross_fitted(problem, budgets(problem)))

@@ -9,15 +9,26 @@ from jaxreject._core import checks
 
 
 def soft_route(score: ArrayLike, thresholds: ArrayLike, temperature: ArrayLike) -> Array:
-    """Each stage's share of each row, [..., stages], in a chain that asks the stages in order.
+    r"""Each stage's share of each row, in a chain that asks the stages in order.
 
-    Stage k passes on r_k = sigmoid((score_k - threshold_k) / temperature) of what reaches it, so
-    its share is r_0 ... r_(k-1) (1 - r_k), and the last keeps the rest. `thresholds` is
-    [stages - 1], and `temperature` one number or one for each threshold. `score` is [..., stages];
-    the last stage's is not read, and may be left out. A NaN score passes the whole row on.
+    $$
+    \text{share}_k = (1 - r_k) \prod_{j < k} r_j, \quad r_k = \sigma\left( \frac{s_k - t_k}{T}
+    \right)
+    $$
 
-    >>> print(soft_route([[0.5, 0.2, 0.0]], [0.5, 0.2], 0.1))
-    [[0.5  0.25 0.25]]
+    The last stage keeps the rest. A NaN score passes the whole row on.
+
+    Args:
+        score: `[..., stages]`. The last stage's is not read, and may be left out.
+        thresholds: `[stages - 1]`.
+        temperature: Positive; one number, or `[stages - 1]`.
+
+    Returns:
+        Shares that sum to 1, `[..., stages]`.
+
+    Examples:
+        >>> print(soft_route([[0.5, 0.2, 0.0]], [0.5, 0.2], 0.1))
+        [[0.5  0.25 0.25]]
     """
     score, thresholds = checks.array("score", score), checks.number("thresholds", thresholds)
     thresholds, temperature = (

@@ -19,15 +19,30 @@ def bisect(
     divergence: Divergence = KL,
     tol: ArrayLike | None = None,
 ) -> Solution:
-    """Minimise Eq. 7 by finding the common gradient at which Q has mass 1.
+    r"""Minimise `objective` (Eq. 7) by finding the common gradient at which Q has mass 1.
 
-    It always takes one step for each bit of a float. `tol` only decides `converged`, and defaults
-    to 1e-7 in float64 and 1e-3 in float32. A cell that the divergence clips gets -inf.
+    $$
+    \ell + \lambda f'(Q / P) = b, \quad \sum Q = 1
+    $$
 
-    >>> found = bisect([0.0, 0.0], [0.0, 1.0], 1.0)
-    >>> ratio = jnp.exp(found.log_ratio)
-    >>> print(f"{ratio[0]:.2f} {ratio[1]:.2f}", found.converged)
-    1.46 0.54 True
+    It always takes one step for each bit of a float.
+
+    Args:
+        log_p: The logarithm of P in each cell, in any shape. It need not be normalised.
+        loss: The loss in each cell, in that shape.
+        lam: One positive number.
+        divergence: `KL`, or one from `alpha_divergence` or `f_divergence`.
+        tol: It only decides `converged`; by default 1e-7 in float64 and 1e-3 in float32.
+
+    Returns:
+        A `Solution`, whose `log_ratio` has the cells' shape. A cell that the divergence clips gets
+        -inf.
+
+    Examples:
+        >>> found = bisect([0.0, 0.0], [0.0, 1.0], 1.0)
+        >>> ratio = jnp.exp(found.log_ratio)
+        >>> print(f"{ratio[0]:.2f} {ratio[1]:.2f}", found.converged)
+        1.46 0.54 True
     """
     return _bisect(
         *_objective.cells(log_p, loss),

@@ -22,14 +22,22 @@ class _SecantState(NamedTuple):
 
 
 def half_secant() -> optax.GradientTransformation:
-    """The default step rule of `descend`, for one array of parameters.
+    r"""The default step rule of `descend`, for one array of parameters.
 
-    The step is min(twice the last, osc(change in params) / (2 osc(change in gradient))), where osc
-    is max - min. It learns the scale from the iterates and is never told lam.
+    $$
+    \text{step} = \min\left( 2 \, \text{last}, \frac{\text{osc}(\Delta \text{params})}{2 \,
+    \text{osc}(\Delta \text{gradient})} \right)
+    $$
 
-    >>> rule, u = half_secant(), jnp.zeros(2)
-    >>> print(rule.update(jnp.array([-2.0, 2.0]), rule.init(u), u)[0])
-    [ 0.5 -0.5]
+    Here osc is max - min. The rule learns the scale from the iterates and is never told lam.
+
+    Returns:
+        An optax transformation.
+
+    Examples:
+        >>> rule, u = half_secant(), jnp.zeros(2)
+        >>> print(rule.update(jnp.array([-2.0, 2.0]), rule.init(u), u)[0])
+        [ 0.5 -0.5]
     """
 
     def init(params: Any) -> _SecantState:
@@ -56,16 +64,33 @@ def descend(
     max_steps: ArrayLike = 500,
     tol: ArrayLike | None = None,
 ) -> Solution:
-    """Minimise Eq. 7 by mirror descent, from the log-ratio `init` (by default Q = P).
+    r"""Minimise `objective` (Eq. 7) by mirror descent.
 
-    The optimizer is given the gradient in Q, which does not vanish in the tails as the gradient in
-    softmax parameters does. It is reliable for KL; for other divergences prefer `newton`. `tol`
-    bounds the residual, and defaults to 1e-10 in float64 and 1e-4 in float32.
+    $$
+    \log Q \leftarrow \log Q - \text{step} \cdot (\ell + \lambda f'(Q / P)) - \text{constant}
+    $$
 
-    >>> found = descend([0.0, 0.0], [0.0, 1.0], 1.0)
-    >>> ratio = jnp.exp(found.log_ratio)
-    >>> print(f"{ratio[0]:.2f} {ratio[1]:.2f}", found.converged)
-    1.46 0.54 True
+    That gradient in Q does not vanish in the tails, as the gradient in softmax parameters does. It
+    is reliable for KL; for other divergences prefer `newton`.
+
+    Args:
+        log_p: The logarithm of P in each cell, in any shape. It need not be normalised.
+        loss: The loss in each cell, in that shape.
+        lam: One positive number.
+        divergence: `KL`, or one from `alpha_divergence` or `f_divergence`.
+        optimizer: An optax rule, which is given the gradient in Q; by default `half_secant`.
+        init: The log-ratio to start from, in the cells' shape; by default Q = P.
+        max_steps: The most that it takes.
+        tol: A bound on the residual; by default 1e-10 in float64 and 1e-4 in float32.
+
+    Returns:
+        A `Solution`, whose `log_ratio` has the cells' shape.
+
+    Examples:
+        >>> found = descend([0.0, 0.0], [0.0, 1.0], 1.0)
+        >>> ratio = jnp.exp(found.log_ratio)
+        >>> print(f"{ratio[0]:.2f} {ratio[1]:.2f}", found.converged)
+        1.46 0.54 True
     """
     log_p, loss = _objective.cells(log_p, loss)
     return _descend(

@@ -29,29 +29,49 @@ KL = Divergence()
 
 
 def alpha_divergence(alpha: ArrayLike) -> Divergence:
-    """f(t) = (t^alpha - 1 - alpha (t - 1)) / (alpha (alpha - 1)), continuous through 0 and 1.
+    r"""The alpha-divergence, continuous through 0 and 1.
 
-    1 is KL, 2 chi-square, 1/2 Hellinger and 0 reverse KL. Above 1, a ratio can be exactly zero.
-    `alpha` may be traced.
+    $$
+    f(t) = \frac{t^\alpha - 1 - \alpha (t - 1)}{\alpha (\alpha - 1)}
+    $$
 
-    >>> print(alpha_divergence(2.0).alpha)
-    2.0
+    Args:
+        alpha: One number, which may be traced: 1 is KL, 2 chi-square, 1/2 Hellinger and 0 reverse
+            KL. Above 1, a ratio can be exactly zero.
+
+    Returns:
+        A `Divergence`.
+
+    Examples:
+        >>> print(alpha_divergence(2.0).alpha)
+        2.0
     """
     return Divergence(alpha=checks.scalar("alpha", checks.finite("alpha", alpha)) * 1.0)
 
 
 def f_divergence(generator: Callable[..., Array], params: Any = None) -> Divergence:
-    """The divergence of a strictly convex, elementwise JAX function f with f(1) = 0.
+    r"""The divergence of a generator of your own.
 
-    f is evaluated at positive ratios only. It is compiled in, so define it once. Given `params`,
-    a pytree that may be traced and differentiated, it is called as generator(t, params).
+    $$
+    D(Q \| P) = E_P[f(Q / P)]
+    $$
 
-    >>> from jaxreject import ideal
-    >>> chi_square = f_divergence(lambda t: (t - 1) ** 2 / 2)
-    >>> found = ideal.newton([0.0, 0.0], [0.0, 1.0], 1.0, divergence=chi_square)
-    >>> ratio = jnp.exp(found.log_ratio)
-    >>> print(f"{ratio[0]:.1f} {ratio[1]:.1f}")
-    1.5 0.5
+    Args:
+        generator: A strictly convex, elementwise JAX function f with f(1) = 0. It is evaluated at
+            positive ratios only. It is compiled in, so define it once.
+        params: A pytree that may be traced and differentiated. Given one, f is called as
+            generator(t, params).
+
+    Returns:
+        A `Divergence`.
+
+    Examples:
+        >>> from jaxreject import ideal
+        >>> chi_square = f_divergence(lambda t: (t - 1) ** 2 / 2)
+        >>> found = ideal.newton([0.0, 0.0], [0.0, 1.0], 1.0, divergence=chi_square)
+        >>> ratio = jnp.exp(found.log_ratio)
+        >>> print(f"{ratio[0]:.1f} {ratio[1]:.1f}")
+        1.5 0.5
     """
     if not callable(generator):
         raise ValueError("generator must be a function of the ratio, such as lambda t: t * log(t)")

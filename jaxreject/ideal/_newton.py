@@ -25,19 +25,34 @@ def newton(
     max_steps: ArrayLike | None = None,
     tol: ArrayLike | None = None,
 ) -> Solution:
-    """Minimise Eq. 3 or 7 under any divergence, from autodiff's gradient and curvature alone.
+    r"""Minimise `objective` under any divergence, from autodiff's gradient and curvature alone.
 
-    `log_p` and `loss` are cells of any one shape. A cell that the divergence clips gets -inf.
-    `constraints` is (features[..., m], targets[m]), for E_Q[features] = targets; the features have
-    the cells' axes, of which any may have size 1, and may repeat each other. If no Q meets them,
-    `converged` is false. `tol` bounds the residual, and defaults to 1e-8 in float64 and 1e-3 in
-    float32. `max_steps` defaults to 200, or 3000 with constraints. Gradients are implicit, and
-    reach every array argument and the divergence's own.
+    $$
+    \min_Q \; E_Q[\ell] + \lambda D(Q \| P) \quad \text{subject to} \quad E_Q[\text{features}] =
+    \text{targets}
+    $$
 
-    >>> held_at_two_fifths = [[0.0], [0.0], [1.0]], [0.4]
-    >>> found = newton([0.0, 0.0, 0.0], [0.0, 1.0, 2.0], 1.0, constraints=held_at_two_fifths)
-    >>> print(*(f"{x / 3:.2f}" for x in jnp.exp(found.log_ratio)), found.converged)
-    0.44 0.16 0.40 True
+    Gradients are implicit, and reach every array argument and the divergence's own.
+
+    Args:
+        log_p: The logarithm of P in each cell, in any shape. It need not be normalised.
+        loss: The loss in each cell, in that shape.
+        lam: One positive number.
+        divergence: `KL`, or one from `alpha_divergence` or `f_divergence`.
+        constraints: (features, targets), as `[..., m]` and `[m]`. The features have the cells'
+            axes, of which any may have size 1, and may repeat each other.
+        max_steps: By default 200, or 3000 with constraints.
+        tol: A bound on the residual; by default 1e-8 in float64 and 1e-3 in float32.
+
+    Returns:
+        A `Solution`, whose `log_ratio` has the cells' shape. A cell that the divergence clips gets
+        -inf. If no Q meets the constraints, `converged` is false.
+
+    Examples:
+        >>> held_at_two_fifths = [[0.0], [0.0], [1.0]], [0.4]
+        >>> found = newton([0.0, 0.0, 0.0], [0.0, 1.0, 2.0], 1.0, constraints=held_at_two_fifths)
+        >>> print(*(f"{x / 3:.2f}" for x in jnp.exp(found.log_ratio)), found.converged)
+        0.44 0.16 0.40 True
     """
     log_p, loss = _objective.cells(log_p, loss)
     if max_steps is None:

@@ -21,13 +21,25 @@ def objective(
     *,
     divergence: Divergence = KL,
 ) -> Array:
-    """E_Q[loss] + lam D(Q || P) (Eqs. 3 and 7), over cells of any shape.
+    r"""What the ideal distribution minimises (Eqs. 3 and 7).
 
-    `log_q` and `log_p` are normalised over all cells. Q is confined to the support of P: the
-    value is inf if it has mass elsewhere.
+    $$
+    E_Q[\ell] + \lambda D(Q \| P)
+    $$
 
-    >>> print(objective([0.0, 0.0], [0.0, 0.0], [0.0, 1.0], 2.0))
-    0.5
+    Args:
+        log_q: The logarithm of Q in each cell, in any shape. It need not be normalised.
+        log_p: The same for P.
+        loss: The loss in each cell, in that shape.
+        lam: One positive number.
+        divergence: `KL`, or one from `alpha_divergence` or `f_divergence`.
+
+    Returns:
+        One number, which is inf if Q has mass outside the support of P.
+
+    Examples:
+        >>> print(objective([0.0, 0.0], [0.0, 0.0], [0.0, 1.0], 2.0))
+        0.5
     """
     log_q, _ = checks.same_shape(log_q=log_q, log_p=log_p)
     return evaluate(log_q, *cells(log_p, loss), check_lam(lam), _divergence.check(divergence))

@@ -11,12 +11,23 @@ from jaxreject.ideal import _objective
 
 
 def lam_for_radius(log_p: ArrayLike, loss: ArrayLike, radius: ArrayLike) -> Array:
-    """The lam at which the KL-ideal Q has KL(Q || P) = radius.
+    r"""The lam at which the KL-ideal Q lies at a given distance from P.
 
-    It exists for radii below -log P(loss is least), and above -log P(loss is finite).
+    $$
+    \text{KL}(Q_\lambda \| P) = \text{radius}
+    $$
 
-    >>> print(f"{lam_for_radius([0.0, 0.0], [0.0, 1.0], 0.1109):.2f}")
-    1.00
+    Args:
+        log_p: The logarithm of P in each cell, in any shape. It need not be normalised.
+        loss: The loss in each cell, in that shape.
+        radius: One number, below -log P(loss is least) and above -log P(loss is finite).
+
+    Returns:
+        One number.
+
+    Examples:
+        >>> print(f"{lam_for_radius([0.0, 0.0], [0.0, 1.0], 0.1109):.2f}")
+        1.00
     """
     radius = checks.scalar("radius", checks.positive("radius", radius))
     lam, least, most = _solve(*_objective.cells(log_p, loss), radius)

@@ -18,15 +18,29 @@ from jaxreject.ideal._divergence import KL, Divergence
 def log_ratio(
     log_p: ArrayLike, loss: ArrayLike, lam: ArrayLike, *, divergence: Divergence = KL
 ) -> Array:
-    """log(Q / P) in every cell, for the Q that minimises `objective`.
+    r"""The ratio in every cell, for the Q that minimises `objective`. Under KL:
 
-    It is -inf outside the support of P and where the ratio is zero. A cell whose loss is NaN gets
-    NaN and is left out of the normaliser. Under an `f_divergence` the ratio comes from `newton`:
-    every value is NaN if that fails, and a ratio below the least float is zero.
+    $$
+    \log \frac{Q}{P} = -\frac{\ell}{\lambda} - \log E_P[\exp(-\ell / \lambda)]
+    $$
 
-    >>> ratio = jnp.exp(log_ratio([0.0, 0.0], [0.0, 1.0], 1.0))
-    >>> print(f"{ratio[0]:.2f} {ratio[1]:.2f}")
-    1.46 0.54
+    A cell whose loss is NaN gets NaN and is left out of the normaliser. Under an `f_divergence` the
+    ratio comes from `newton`: every value is NaN if that fails, and a ratio below the least float
+    is zero.
+
+    Args:
+        log_p: The logarithm of P in each cell, in any shape. It need not be normalised.
+        loss: The loss in each cell, in that shape.
+        lam: One positive number.
+        divergence: `KL`, or one from `alpha_divergence` or `f_divergence`.
+
+    Returns:
+        log(Q / P) in the cells' shape; -inf outside the support of P and where the ratio is zero.
+
+    Examples:
+        >>> ratio = jnp.exp(log_ratio([0.0, 0.0], [0.0, 1.0], 1.0))
+        >>> print(f"{ratio[0]:.2f} {ratio[1]:.2f}")
+        1.46 0.54
     """
     log_p, loss = _objective.cells(log_p, loss)
     return _cells(log_p, loss, _objective.check_lam(lam), _divergence.check(divergence))
@@ -41,15 +55,28 @@ def marginal_log_ratio(
     divergence: Divergence = KL,
     normalizer: ArrayLike | None = None,
 ) -> Array:
-    """log rho for each row, which under KL is (b - marginal score) / lam (Theorem 2.2).
+    r"""The ratio on the inputs when Q may move only those (Theorem 2.2). Under KL:
 
-    `log_weights` is P over the rows, uniform by default. Give a `normalizer` from
-    `marginal_normalizer` to apply a fitted ratio to new rows. A NaN row touches no other.
+    $$
+    \log \rho = \frac{1}{\lambda} \left( b - \sum_y \eta^*_y \, \ell_y \right)
+    $$
 
-    >>> reference = jnp.log(jnp.array([[1.0, 0.0], [0.5, 0.5]]))
-    >>> ratio = jnp.exp(marginal_log_ratio(reference, [0.0, 1.0], 1.0))
-    >>> print(f"{ratio[0]:.3f} {ratio[1]:.3f}")
-    1.245 0.755
+    Args:
+        reference: Logits of the reference, `[..., classes]`.
+        loss: The loss table, `[..., classes]`.
+        lam: One positive number.
+        log_weights: The logarithm of P over the rows, `[...]`; by default uniform.
+        divergence: `KL`, or one from `alpha_divergence` or `f_divergence`.
+        normalizer: b from `marginal_normalizer`, to apply a fitted ratio to new rows.
+
+    Returns:
+        A log-ratio for each row, `[...]`. A NaN row touches no other.
+
+    Examples:
+        >>> reference = jnp.log(jnp.array([[1.0, 0.0], [0.5, 0.5]]))
+        >>> ratio = jnp.exp(marginal_log_ratio(reference, [0.0, 1.0], 1.0))
+        >>> print(f"{ratio[0]:.3f} {ratio[1]:.3f}")
+        1.245 0.755
     """
     return _rows(reference, loss, lam, log_weights, divergence, normalizer, joint=False)[0]
 
@@ -63,15 +90,30 @@ def joint_log_ratio(
     divergence: Divergence = KL,
     normalizer: ArrayLike | None = None,
 ) -> Array:
-    """log rho_j for each row, which under KL is (b - joint score) / lam (Theorem 3.1).
+    r"""The ratio on the inputs when Q may move the labels too (Theorem 3.1). Under KL:
+
+    $$
+    \log \rho_j = \frac{b}{\lambda} + \log \sum_y \eta^*_y \exp(-\ell_y / \lambda)
+    $$
 
     It is the reference's mean of the ratio in each (row, class) cell, clipped before averaging.
-    The options are those of `marginal_log_ratio`.
 
-    >>> reference = jnp.log(jnp.array([[1.0, 0.0], [0.5, 0.5]]))
-    >>> ratio = jnp.exp(joint_log_ratio(reference, [0.0, 1.0], 1.0))
-    >>> print(f"{ratio[0]:.3f} {ratio[1]:.3f}")
-    1.188 0.812
+    Args:
+        reference: Logits of the reference, `[..., classes]`.
+        loss: The loss table, `[..., classes]`.
+        lam: One positive number.
+        log_weights: The logarithm of P over the rows, `[...]`; by default uniform.
+        divergence: `KL`, or one from `alpha_divergence` or `f_divergence`.
+        normalizer: b from `joint_normalizer`, to apply a fitted ratio to new rows.
+
+    Returns:
+        A log-ratio for each row, `[...]`. A NaN row touches no other.
+
+    Examples:
+        >>> reference = jnp.log(jnp.array([[1.0, 0.0], [0.5, 0.5]]))
+        >>> ratio = jnp.exp(joint_log_ratio(reference, [0.0, 1.0], 1.0))
+        >>> print(f"{ratio[0]:.3f} {ratio[1]:.3f}")
+        1.188 0.812
     """
     return _rows(reference, loss, lam, log_weights, divergence, normalizer, joint=True)[0]
 
@@ -84,12 +126,28 @@ def marginal_normalizer(
     log_weights: ArrayLike | None = None,
     divergence: Divergence = KL,
 ) -> Array:
-    """The b of `marginal_log_ratio`, which under KL is -lam log Z. NaN rows are left out.
+    r"""The b of `marginal_log_ratio`. Under KL:
+
+    $$
+    b = -\lambda \log Z, \quad Z = E_P\left[ \exp\left( -\sum_y \eta^*_y \, \ell_y / \lambda \right)
+    \right]
+    $$
 
     For alpha < 1 the ratio has a pole at a loss of b - lam / (1 - alpha), and is inf below it.
 
-    >>> print(marginal_normalizer([[0.0, 0.0]], [0.0, 1.0], 1.0))
-    0.5
+    Args:
+        reference: Logits of the reference, `[..., classes]`.
+        loss: The loss table, `[..., classes]`.
+        lam: One positive number.
+        log_weights: The logarithm of P over the rows, `[...]`; by default uniform.
+        divergence: `KL`, or one from `alpha_divergence` or `f_divergence`.
+
+    Returns:
+        One number. NaN rows are left out.
+
+    Examples:
+        >>> print(marginal_normalizer([[0.0, 0.0]], [0.0, 1.0], 1.0))
+        0.5
     """
     return _rows(reference, loss, lam, log_weights, divergence, None, joint=False)[1]
 
@@ -102,10 +160,25 @@ def joint_normalizer(
     log_weights: ArrayLike | None = None,
     divergence: Divergence = KL,
 ) -> Array:
-    """The b of `joint_log_ratio`, which under KL is -lam log Z_j. NaN rows are left out.
+    r"""The b of `joint_log_ratio`. Under KL:
 
-    >>> print(f"{joint_normalizer([[0.0, 0.0]], [0.0, 1.0], 1.0):.4f}")
-    0.3799
+    $$
+    b = -\lambda \log Z_j, \quad Z_j = E_P\left[ \sum_y \eta^*_y \exp(-\ell_y / \lambda) \right]
+    $$
+
+    Args:
+        reference: Logits of the reference, `[..., classes]`.
+        loss: The loss table, `[..., classes]`.
+        lam: One positive number.
+        log_weights: The logarithm of P over the rows, `[...]`; by default uniform.
+        divergence: `KL`, or one from `alpha_divergence` or `f_divergence`.
+
+    Returns:
+        One number. NaN rows are left out.
+
+    Examples:
+        >>> print(f"{joint_normalizer([[0.0, 0.0]], [0.0, 1.0], 1.0):.4f}")
+        0.3799
     """
     return _rows(reference, loss, lam, log_weights, divergence, None, joint=True)[1]
 

@@ -57,22 +57,35 @@ def bootstrap(
     level: float = 0.95,
     weights: ArrayLike | None = None,
 ) -> dict[str, Interval]:
-    """For each named score, `metric(score, loss)` with a percentile interval.
+    """For each named score, a metric with a percentile interval.
 
-    Given the name of a `baseline`, it is the difference from that score's, on the same resamples.
-    `metric` is any JAX function that gives a number or an array, and that takes `weights` if they
-    are given. The first axis is resampled, so the tokens of [texts, tokens] stay with their text.
+    The first axis is resampled, so the tokens of [texts, tokens] stay with their text. A resample
+    holds only the errors that were seen, and is too sure where those are few. So each is moved by
+    one more error of random weight, which can carry an end past the metric's range. Resamples on
+    which the metric is NaN are left out.
 
-    A resample holds only the errors that were seen, and is too sure where those are few. So each
-    is moved by one more error of random weight, which can carry an end past the metric's range.
-    Resamples on which the metric is NaN are left out.
+    Args:
+        metric: A JAX function of (score, loss) that gives a number or an array, and that takes
+            `weights` if they are given.
+        scores: By name, each `[rows, ...]`.
+        loss: `[rows, ...]`.
+        key: A JAX random key.
+        baseline: The name of a score. Each figure is then the difference from its, on the same
+            resamples.
+        resamples: How many.
+        level: The share of them that the interval holds.
+        weights: Not negative, `[rows, ...]`.
 
-    >>> from jaxreject import metrics
-    >>> loss = jnp.arange(200) % 2
-    >>> scores = {"oracle": loss, "blind": 0 * loss}
-    >>> found = bootstrap(metrics.aurc, scores, loss, key=jax.random.key(0), baseline="blind")
-    >>> print(f"{found['oracle'].value:.2f}", found["oracle"].high < 0)
-    -0.35 True
+    Returns:
+        For each name, the `value`, `low` and `high`, in the shape of the metric's result.
+
+    Examples:
+        >>> from jaxreject import metrics
+        >>> loss = jnp.arange(200) % 2
+        >>> scores = {"oracle": loss, "blind": 0 * loss}
+        >>> found = bootstrap(metrics.aurc, scores, loss, key=jax.random.key(0), baseline="blind")
+        >>> print(f"{found['oracle'].value:.2f}", found["oracle"].high < 0)
+        -0.35 True
     """
     if not isinstance(scores, Mapping) or not scores:
         raise ValueError("scores must be a dict of at least one score, by name")

@@ -10,13 +10,23 @@ from jaxreject._core.numerics import promote
 
 
 def failure_auroc(score: ArrayLike, error: ArrayLike, *, weights: ArrayLike | None = None) -> Array:
-    """The chance that an error scores above a right answer, with a tie counting half.
+    r"""The chance that an error scores above a right answer. Unlike the risks, higher is better.
 
-    Unlike the risks, higher is better. An `error` between 0 and 1 is that share of an error. It is
-    NaN unless there are both errors and right answers.
+    $$
+    P(s_{\text{error}} > s_{\text{right}}) + \frac{1}{2} P(s_{\text{error}} = s_{\text{right}})
+    $$
 
-    >>> print(failure_auroc([1, 2, 3, 4], [0, 1, 0, 1]))
-    0.75
+    Args:
+        score: One for each row, `[...]`.
+        error: `[...]`. A value between 0 and 1 is that share of an error.
+        weights: Not negative, `[...]`.
+
+    Returns:
+        One number, which is NaN unless there are both errors and right answers.
+
+    Examples:
+        >>> print(failure_auroc([1, 2, 3, 4], [0, 1, 0, 1]))
+        0.75
     """
     score, found, weights = weighting.with_arrays(weights, score=score, error=error)
     if found.dtype != bool:

@@ -28,37 +28,89 @@ class DeferralCurve(NamedTuple):
 def risk_coverage(
     score: ArrayLike, loss: ArrayLike, *, weights: ArrayLike | None = None
 ) -> RiskCoverage:
-    """The selective risk with 1, 2, ..., n rows accepted.
+    r"""The selective risk with 1, 2, ..., n rows accepted.
 
-    >>> print(risk_coverage([1.0, 2.0], [0.0, 1.0]).risk)
-    [0.  0.5]
+    $$
+    \text{coverage}_k = \frac{k}{n}, \quad \text{risk}_k = \frac{1}{k} \sum_{i \le k} \ell_{(i)}
+    $$
+
+    Args:
+        score: One for each row, `[...]`.
+        loss: One for each row, `[...]`.
+        weights: Not negative, `[...]`.
+
+    Returns:
+        The `coverage` and the `risk`, each `[n]`.
+
+    Examples:
+        >>> print(risk_coverage([1.0, 2.0], [0.0, 1.0]).risk)
+        [0.  0.5]
     """
     return _risk_coverage(*weighting.with_arrays(weights, score=score, loss=loss))
 
 
 def aurc(score: ArrayLike, loss: ArrayLike, *, weights: ArrayLike | None = None) -> Array:
-    """The area under the risk-coverage curve: the mean selective risk over 1 to n accepted rows.
+    r"""The area under the risk-coverage curve: the mean selective risk over 1 to n accepted rows.
 
-    >>> print(f"{aurc([1, 2, 3, 4], [0, 1, 0, 1]):.4f}")
-    0.3333
+    $$
+    \frac{1}{n} \sum_{k=1}^n \frac{1}{k} \sum_{i \le k} \ell_{(i)}
+    $$
+
+    Args:
+        score: One for each row, `[...]`.
+        loss: One for each row, `[...]`.
+        weights: Not negative, `[...]`.
+
+    Returns:
+        One number.
+
+    Examples:
+        >>> print(f"{aurc([1, 2, 3, 4], [0, 1, 0, 1]):.4f}")
+        0.3333
     """
     return _aurc(*weighting.with_arrays(weights, score=score, loss=loss))
 
 
 def augrc(score: ArrayLike, loss: ArrayLike, *, weights: ArrayLike | None = None) -> Array:
-    """The trapezoid area, over coverage 0 to 1, under (total accepted loss) / n.
+    r"""The area under the generalised risk-coverage curve, by trapezoids from coverage 0 to 1.
 
-    >>> print(augrc([1, 2, 3, 4], [0, 1, 0, 1]))
-    0.1875
+    $$
+    \frac{1}{n^2} \sum_{k=1}^n \left( \sum_{i \le k} \ell_{(i)} - \frac{\ell_{(k)}}{2} \right)
+    $$
+
+    Args:
+        score: One for each row, `[...]`.
+        loss: One for each row, `[...]`.
+        weights: Not negative, `[...]`.
+
+    Returns:
+        One number.
+
+    Examples:
+        >>> print(augrc([1, 2, 3, 4], [0, 1, 0, 1]))
+        0.1875
     """
     return _augrc(*weighting.with_arrays(weights, score=score, loss=loss))
 
 
 def excess_aurc(score: ArrayLike, loss: ArrayLike, *, weights: ArrayLike | None = None) -> Array:
-    """AURC less that of ranking by the loss itself; never negative.
+    r"""AURC less that of ranking by the loss itself; never negative.
 
-    >>> print(excess_aurc([1, 2, 3], [0, 0, 1]))
-    0.0
+    $$
+    \text{AURC}(s, \ell) - \text{AURC}(\ell, \ell)
+    $$
+
+    Args:
+        score: One for each row, `[...]`.
+        loss: One for each row, `[...]`.
+        weights: Not negative, `[...]`.
+
+    Returns:
+        One number.
+
+    Examples:
+        >>> print(excess_aurc([1, 2, 3], [0, 0, 1]))
+        0.0
     """
     return _excess_aurc(*weighting.with_arrays(weights, score=score, loss=loss))
 
@@ -66,12 +118,25 @@ def excess_aurc(score: ArrayLike, loss: ArrayLike, *, weights: ArrayLike | None 
 def selective_risk(
     rejected: ArrayLike, loss: ArrayLike, *, weights: ArrayLike | None = None
 ) -> Array:
-    """The mean loss of accepted rows, weighted by 1 - rejected; NaN if none is accepted.
+    r"""The mean loss of accepted rows.
 
-    `rejected` may be soft. The loss of a fully rejected row is ignored, even if NaN or infinite.
+    $$
+    \frac{\sum_i (1 - r_i) \, \ell_i}{\sum_i (1 - r_i)}
+    $$
 
-    >>> print(selective_risk([False, False, True], [0.0, 1.0, jnp.inf]))
-    0.5
+    The loss of a fully rejected row is ignored, even if NaN or infinite.
+
+    Args:
+        rejected: True or false, or a share in [0, 1], `[...]`.
+        loss: One for each row, `[...]`.
+        weights: Not negative, `[...]`.
+
+    Returns:
+        One number, which is NaN if no row is accepted.
+
+    Examples:
+        >>> print(selective_risk([False, False, True], [0.0, 1.0, jnp.inf]))
+        0.5
     """
     return _selective_risk(*_decisions(rejected, loss, weights))
 
@@ -84,13 +149,26 @@ def soft_selective_risk(
     *,
     weights: ArrayLike | None = None,
 ) -> Array:
-    """`selective_risk` of `rejectors.soft`, in log space: it holds where every weight underflows.
+    r"""`selective_risk` of `rejectors.soft`, in log space: it holds where every weight underflows.
 
-    A row is weighted by sigmoid((threshold - score) / temperature). It is NaN, with a zero
-    gradient, only if every score is NaN or otherwise rejected outright.
+    $$
+    \frac{\sum_i a_i \, \ell_i}{\sum_i a_i}, \quad a_i = \sigma\left( \frac{t - s_i}{T} \right)
+    $$
 
-    >>> print(f"{soft_selective_risk([0.2, 0.3, 0.4], [1, 0, 1], 0.0, 0.01):.5f}")
-    0.99995
+    Args:
+        score: One for each row, `[...]`.
+        loss: One for each row, `[...]`.
+        threshold: One number, or `[...]`.
+        temperature: Positive; one number, or `[...]`.
+        weights: Not negative, `[...]`.
+
+    Returns:
+        One number. It is NaN, with a zero gradient, only if every score is NaN or otherwise
+        rejected outright.
+
+    Examples:
+        >>> print(f"{soft_selective_risk([0.2, 0.3, 0.4], [1, 0, 1], 0.0, 0.01):.5f}")
+        0.99995
     """
     score, loss, weights = weighting.with_arrays(weights, score=score, loss=loss)
     threshold = weighting.cleared(weights, "threshold", threshold)
@@ -104,13 +182,26 @@ def soft_selective_risk(
 def rejection_risk(
     rejected: ArrayLike, loss: ArrayLike, cost: ArrayLike, *, weights: ArrayLike | None = None
 ) -> Array:
-    """mean((1 - rejected) loss + cost rejected) (Eq. 2).
+    r"""The mean loss when rejecting has a cost (Eq. 2).
 
-    `rejected` may be soft, and `cost` one number or one a row. The loss of a fully rejected row
-    is ignored, even if NaN or infinite.
+    $$
+    \frac{1}{n} \sum_i (1 - r_i) \, \ell_i + c \, r_i
+    $$
 
-    >>> print(rejection_risk([False, True], [0.0, 1.0], 0.5))
-    0.25
+    The loss of a fully rejected row is ignored, even if NaN or infinite.
+
+    Args:
+        rejected: True or false, or a share in [0, 1], `[...]`.
+        loss: One for each row, `[...]`.
+        cost: One number, or `[...]`.
+        weights: Not negative, `[...]`.
+
+    Returns:
+        One number.
+
+    Examples:
+        >>> print(rejection_risk([False, True], [0.0, 1.0], 0.5))
+        0.25
     """
     rejected, loss, weights = _decisions(rejected, loss, weights)
     cost = weighting.cleared(weights, "cost", cost)
@@ -121,10 +212,25 @@ def rejection_risk(
 def deferral_curve(
     score: ArrayLike, loss: ArrayLike, expert_loss: ArrayLike, *, weights: ArrayLike | None = None
 ) -> DeferralCurve:
-    """The mean loss of a cascade that hands its 0, 1, ..., n highest scores to an expert.
+    r"""The mean loss of a cascade that hands its 0, 1, ..., n highest scores to an expert.
 
-    >>> print(deferral_curve([1.0, 2.0], [0.0, 1.0], [1.0, 0.0]).risk)
-    [0.5 0.  0.5]
+    $$
+    \frac{1}{n} \left( \sum_{i \le n - k} \ell_{(i)} + \sum_{i > n - k} \ell^{\text{expert}}_{(i)}
+    \right)
+    $$
+
+    Args:
+        score: One for each row, `[...]`.
+        loss: One for each row, `[...]`.
+        expert_loss: The expert's, `[...]`.
+        weights: Not negative, `[...]`.
+
+    Returns:
+        The share `deferred` and the `risk`, each `[n + 1]`.
+
+    Examples:
+        >>> print(deferral_curve([1.0, 2.0], [0.0, 1.0], [1.0, 0.0]).risk)
+        [0.5 0.  0.5]
     """
     return _deferral_curve(
         *weighting.with_arrays(weights, score=score, loss=loss, expert_loss=expert_loss)

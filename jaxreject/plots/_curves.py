@@ -22,12 +22,20 @@ def risk_coverage(
 ) -> "Axes":
     """Selective risk against coverage, for each named score.
 
-    In place of a score, give a ready `metrics.RiskCoverage`, such as a mean over seeds.
+    Args:
+        scores: By name, each `[rows]` or a ready `metrics.RiskCoverage`, such as a mean over seeds.
+        loss: The model's, `[rows]`.
+        ax: The axes to draw on.
+        weights: Not negative, `[rows]`.
 
-    >>> from matplotlib.figure import Figure
-    >>> ax = risk_coverage({"mine": [1, 2, 3]}, [0, 0, 1], ax=Figure().subplots())
-    >>> print(ax.get_xlabel())
-    Coverage (rows accepted)
+    Returns:
+        The axes.
+
+    Examples:
+        >>> from matplotlib.figure import Figure
+        >>> ax = risk_coverage({"mine": [1, 2, 3]}, [0, 0, 1], ax=Figure().subplots())
+        >>> print(ax.get_xlabel())
+        Coverage (rows accepted)
     """
 
     def curve(score: Any) -> metrics.RiskCoverage:
@@ -49,12 +57,21 @@ def deferral(
 ) -> "Axes":
     """The mean loss of a model and an expert against the share deferred, for each named score.
 
-    In place of a score, give a ready `metrics.DeferralCurve`.
+    Args:
+        scores: By name, each `[rows]` or a ready `metrics.DeferralCurve`.
+        loss: The model's, `[rows]`.
+        expert_loss: The expert's, `[rows]`.
+        ax: The axes to draw on.
+        weights: Not negative, `[rows]`.
 
-    >>> from matplotlib.figure import Figure
-    >>> ax = deferral({"mine": [1, 2]}, [0, 1], [1, 0], ax=Figure().subplots())
-    >>> print(ax.lines[0].get_ydata())
-    [0.5 0.  0.5]
+    Returns:
+        The axes.
+
+    Examples:
+        >>> from matplotlib.figure import Figure
+        >>> ax = deferral({"mine": [1, 2]}, [0, 1], [1, 0], ax=Figure().subplots())
+        >>> print(ax.lines[0].get_ydata())
+        [0.5 0.  0.5]
     """
 
     def curve(score: Any) -> metrics.DeferralCurve:
@@ -74,15 +91,23 @@ def frontier(
     models: Mapping[str, tuple[float, float]] | None = None,
     chosen: tuple[float, float] | None = None,
 ) -> "Axes":
-    """Loss against price, for a result of `cascades.frontier` or any (prices, losses).
+    """Loss against price.
 
-    Several go in a dict, by name. `models` marks single models at their (price, loss), and `chosen`
-    one point with a star.
+    Args:
+        frontiers: A result of `cascades.frontier`, or any (prices, losses), each `[points]`.
+            Several go in a dict, by name.
+        ax: The axes to draw on.
+        models: Single models to mark, by name, each as (price, loss).
+        chosen: A (price, loss) to mark with a star.
 
-    >>> from matplotlib.figure import Figure
-    >>> ax = frontier(([1, 5], [0.2, 0.1]), models={"large": (9, 0.1)}, ax=Figure().subplots())
-    >>> print([line.get_label() for line in ax.lines])
-    ['Cascades', 'large alone']
+    Returns:
+        The axes.
+
+    Examples:
+        >>> from matplotlib.figure import Figure
+        >>> ax = frontier(([1, 5], [0.2, 0.1]), models={"large": (9, 0.1)}, ax=Figure().subplots())
+        >>> print([line.get_label() for line in ax.lines])
+        ['Cascades', 'large alone']
     """
     named = _named(
         "frontiers", frontiers if isinstance(frontiers, Mapping) else {"Cascades": frontiers}

@@ -33,11 +33,25 @@ class Estimate:
     apply: _models.Apply = dataclasses.field(metadata={"static": True})
 
     def log_ratio(self, x: ArrayLike) -> Array:
-        """log(p / q) at each row of x."""
+        """The estimate of log(p / q).
+
+        Args:
+            x: Rows like those that were fitted, `[..., width]`.
+
+        Returns:
+            One for each row, `[...]`.
+        """
         return _outputs(self.apply, self.params, self.state, self.scaler(x))
 
     def ratio(self, x: ArrayLike) -> Array:
-        """p / q at each row of x."""
+        """The estimate of p / q.
+
+        Args:
+            x: Rows like those that were fitted, `[..., width]`.
+
+        Returns:
+            One for each row, `[...]`.
+        """
         return jnp.exp(self.log_ratio(x))
 
 
@@ -60,22 +74,43 @@ def fit(
     patience: int = 10,
     max_steps: int = 3000,
 ) -> Estimate:
-    """Estimate p / q by minimising E_p[positive loss] + E_q[negative loss].
+    r"""Estimate p / q by telling the two samples apart. It works under `jit` and `vmap`.
 
-    `model` is "linear" (the default), "mlp", or a flax nnx or linen module, run in evaluation
-    mode. Whatever the loss, it is given standardised features and outputs the log-ratio. Rows
-    with several axes, such as images, keep their shape and are standardised by channel. Linear
-    models default to L-BFGS on all rows with a `ridge` of 1e-5; others to Adam on batches of 256,
-    with no ridge and 20% of the rows held out as `validation`. The loss, on those rows if any, is
-    looked at every 20 steps; training stops after `patience` looks without progress and keeps the
-    best parameters. It works under `jit` and `vmap`.
+    $$
+    \min_v \; E_p[\ell_+(v(x))] + E_q[\ell_-(v(x))]
+    $$
+
+    Linear models default to L-BFGS on all rows, and others to Adam on batches of 256 with 20% of
+    the rows held out. The loss, on those rows if any, is looked at every 20 steps, and the best
+    parameters are kept.
 
     A linear fit without `batch_size` or `validation` has the gradients of the exact minimiser in
     the samples, their weights and the ridge. Differentiating any other raises a ValueError.
 
-    >>> found = fit([0.0, 1.0, 1.0, 1.0], [0.0, 1.0], key=jax.random.key(0))
-    >>> print(f"{found.ratio(1.0):.2f}")
-    1.50
+    Args:
+        numerator: Rows drawn from p, `[n, ...]`. Rows with several axes, such as images, keep their
+            shape and are standardised by channel.
+        denominator: Rows drawn from q, `[m, ...]`.
+        key: A JAX random key.
+        loss: A `ProperLoss`, such as `LOGISTIC`, `KLIEP` or `LSIF`.
+        model: "linear" (the default), "mlp", or a flax nnx or linen module, run in evaluation mode.
+            Whatever the loss, it is given standardised features and outputs the log-ratio.
+        optimizer: An optax rule.
+        numerator_weights: Not negative, `[n]`. A row of weight 0 is absent.
+        denominator_weights: The same, `[m]`.
+        ridge: By default 1e-5 for a linear model, and 0 for others.
+        batch_size: The rows in a step.
+        validation: The share of rows held out.
+        patience: The looks without progress after which training stops.
+        max_steps: The most that it takes.
+
+    Returns:
+        An `Estimate`.
+
+    Examples:
+        >>> found = fit([0.0, 1.0, 1.0, 1.0], [0.0, 1.0], key=jax.random.key(0))
+        >>> print(f"{found.ratio(1.0):.2f}")
+        1.50
     """
     check_loss(loss)
     *flat, shape = _samples.as_rows(numerator, denominator)

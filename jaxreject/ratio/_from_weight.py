@@ -17,14 +17,24 @@ _MAX_KNOTS = 100_000
 
 
 def from_weight(w: Callable[[Array], Array]) -> ProperLoss:
-    """The loss with ratio weight w, whose score v is the ratio.
+    r"""The loss with a given ratio weight, whose score v is the ratio.
 
-    Its partial losses are -integral(w(t), 1, v) and integral(t w(t), 1, v). `w` is a non-negative,
-    elementwise JAX function, which may jump. Derivatives are exact. Values come from an adaptive
-    table for ratios within e^-80 to e^80, which can miss a spike narrower than 1% of its place.
+    $$
+    \ell_+(v) = -\int_1^v w(t) \, dt, \quad \ell_-(v) = \int_1^v t \, w(t) \, dt
+    $$
 
-    >>> print(f"{from_weight(lambda r: 1 / r).positive(2.0):.4f}")
-    -0.6931
+    Derivatives are exact. Values come from an adaptive table for ratios within e^-80 to e^80, which
+    can miss a spike narrower than 1% of its place.
+
+    Args:
+        w: A non-negative, elementwise JAX function, which may jump.
+
+    Returns:
+        A `ProperLoss`.
+
+    Examples:
+        >>> print(f"{from_weight(lambda r: 1 / r).positive(2.0):.4f}")
+        -0.6931
     """
 
     def weight(r: Array) -> Array:

@@ -34,11 +34,25 @@ class KernelEstimate(NamedTuple):
     converged: Array
 
     def log_ratio(self, x: ArrayLike) -> Array:
-        """log(p / q) at each row of x."""
+        """The estimate of log(p / q).
+
+        Args:
+            x: Rows like those that were fitted, `[..., width]`.
+
+        Returns:
+            One for each row, `[...]`.
+        """
         return _evaluate(self.scaler(x), self.centers, self.log_coefficients, self.sigma)
 
     def ratio(self, x: ArrayLike) -> Array:
-        """p / q at each row of x."""
+        """The estimate of p / q.
+
+        Args:
+            x: Rows like those that were fitted, `[..., width]`.
+
+        Returns:
+            One for each row, `[...]`.
+        """
         return jnp.exp(self.log_ratio(x))
 
 
@@ -51,15 +65,31 @@ def ulsif(
     ridge: ArrayLike | None = None,
     centers: int = 100,
 ) -> KernelEstimate:
-    """Kernel least-squares importance fitting, with negative coefficients set to 0.
+    r"""Least-squares importance fitting, with a sum of Gaussian kernels for the ratio.
 
-    `sigma` and `ridge`, if not given, come from five-fold cross-validation on up to 10,000 rows
-    of each sample. A given `sigma` is in the data's own units; a chosen one is in those of the
-    standardised features.
+    $$
+    \min_a \; \frac{1}{2} E_q[r_a^2] - E_p[r_a] + \frac{\text{ridge}}{2} \| a \|^2
+    $$
 
-    >>> found = ulsif([0, 1, 2], [0, 2, 4], key=jax.random.key(0), sigma=1.0, ridge=0.1)
-    >>> print(f"{found.ratio(1.0):.4f}")
-    2.0898
+    Negative coefficients are then set to 0. Cross-validation has five folds, of up to 10,000 rows
+    of each sample.
+
+    Args:
+        numerator: Rows drawn from p, `[n, width]`, or `[n]` for one feature.
+        denominator: Rows drawn from q, `[m, width]`, or `[m]`.
+        key: A JAX random key.
+        sigma: The kernels' width, in the data's own units. By default it is cross-validated, in the
+            units of the standardised features.
+        ridge: One number; by default cross-validated.
+        centers: The most kernels, placed at rows of the numerator.
+
+    Returns:
+        A `KernelEstimate`.
+
+    Examples:
+        >>> found = ulsif([0, 1, 2], [0, 2, 4], key=jax.random.key(0), sigma=1.0, ridge=0.1)
+        >>> print(f"{found.ratio(1.0):.4f}")
+        2.0898
     """
     scaler, p, q, sigma = _prepare(numerator, denominator, sigma, centers, ridge is None)
     ridge = None if ridge is None else check_ridge(ridge)
@@ -74,13 +104,27 @@ def kliep(
     sigma: ArrayLike | None = None,
     centers: int = 100,
 ) -> KernelEstimate:
-    """Maximise the numerator's mean log-ratio, with the denominator's mean ratio held at 1.
+    r"""Kullback-Leibler importance estimation, with a sum of Gaussian kernels for the ratio.
 
-    `sigma` is as in `ulsif`. `converged` means within 1e-3 of the best mean log-ratio.
+    $$
+    \max_r \; E_p[\log r] \quad \text{subject to} \quad E_q[r] = 1
+    $$
 
-    >>> found = kliep([0, 1, 2], [0, 1, 2], key=jax.random.key(0), sigma=1.0)
-    >>> print(f"{found.ratio([0, 1, 2]).mean():.4f}")
-    1.0000
+    Args:
+        numerator: Rows drawn from p, `[n, width]`, or `[n]` for one feature.
+        denominator: Rows drawn from q, `[m, width]`, or `[m]`.
+        key: A JAX random key.
+        sigma: The kernels' width, in the data's own units. By default it is cross-validated, in the
+            units of the standardised features.
+        centers: The most kernels, placed at rows of the numerator.
+
+    Returns:
+        A `KernelEstimate`. `converged` means within 1e-3 of the best mean log-ratio.
+
+    Examples:
+        >>> found = kliep([0, 1, 2], [0, 1, 2], key=jax.random.key(0), sigma=1.0)
+        >>> print(f"{found.ratio([0, 1, 2]).mean():.4f}")
+        1.0000
     """
     scaler, p, q, sigma = _prepare(numerator, denominator, sigma, centers, False)
     return KernelEstimate(scaler, *_kliep(p, q, key, sigma, centers))

@@ -19,21 +19,48 @@ class LinearEstimate(NamedTuple):
     coefficients: Array  # of the standardised features, then the intercept
 
     def ratio(self, x: ArrayLike) -> Array:
-        """The linear value, which can be negative; rank by this one."""
+        """The linear value, which can be negative; rank by this one.
+
+        Args:
+            x: Rows like those that were fitted, `[..., width]`.
+
+        Returns:
+            One for each row, `[...]`.
+        """
         return matmul(_with_intercept(self.scaler(x)), self.coefficients)
 
     def log_ratio(self, x: ArrayLike) -> Array:
-        """log(ratio), and -inf where the ratio is not positive."""
+        """The logarithm of `ratio`.
+
+        Args:
+            x: Rows like those that were fitted, `[..., width]`.
+
+        Returns:
+            One for each row, `[...]`; -inf where the ratio is not positive.
+        """
         return jnp.log(jnp.maximum(self.ratio(x), 0))
 
 
 def linear_lsif(
     numerator: ArrayLike, denominator: ArrayLike, *, ridge: ArrayLike = 1e-4
 ) -> LinearEstimate:
-    """Solve (E_q[x x'] + ridge I) w = E_p[x], on standardised features with a free intercept.
+    r"""The least-squares linear ratio, on standardised features with a free intercept.
 
-    >>> print(f"{linear_lsif([0.0, 1.0, 1.0, 1.0], [0.0, 1.0]).ratio(1.0):.2f}")
-    1.50
+    $$
+    (E_q[x x^\top] + \text{ridge} \cdot I) \, w = E_p[x]
+    $$
+
+    Args:
+        numerator: Rows drawn from p, `[n, width]`, or `[n]` for one feature.
+        denominator: Rows drawn from q, `[m, width]`, or `[m]`.
+        ridge: One number, not negative.
+
+    Returns:
+        A `LinearEstimate`.
+
+    Examples:
+        >>> print(f"{linear_lsif([0.0, 1.0, 1.0, 1.0], [0.0, 1.0]).ratio(1.0):.2f}")
+        1.50
     """
     scaler, p, q = _samples.prepare(numerator, denominator, trim=False)
     return LinearEstimate(scaler, _fit(p, q, check_ridge(ridge)))

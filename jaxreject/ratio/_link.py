@@ -12,22 +12,44 @@ from jaxreject.ratio._losses import ProperLoss
 
 
 def from_probability(eta: ArrayLike, prior: ArrayLike = 0.5) -> Array:
-    """r = ((1 - prior) / prior) eta / (1 - eta), where prior is the share of positives.
+    r"""The ratio that a class probability stands for.
 
-    It is 0 at eta = 0 and inf at eta = 1.
+    $$
+    r = \frac{1 - \pi}{\pi} \cdot \frac{\eta}{1 - \eta}
+    $$
 
-    >>> print(from_probability(0.75))
-    3.0
+    Args:
+        eta: The positive class's probability, `[...]`.
+        prior: The share of positives, between 0 and 1.
+
+    Returns:
+        Ratios, `[...]`: 0 at eta = 0 and inf at eta = 1.
+
+    Examples:
+        >>> print(from_probability(0.75))
+        3.0
     """
     eta, prior = _with_prior(prior, checks.share("eta", eta))
     return (1 - prior) * eta / (prior * (1 - eta))
 
 
 def to_probability(r: ArrayLike, prior: ArrayLike = 0.5) -> Array:
-    """The inverse of `from_probability`; 1 at r = inf.
+    r"""The inverse of `from_probability`.
 
-    >>> print(to_probability(3.0))
-    0.75
+    $$
+    \eta = \frac{\pi r}{\pi r + 1 - \pi}
+    $$
+
+    Args:
+        r: Ratios, `[...]`.
+        prior: The share of positives, between 0 and 1.
+
+    Returns:
+        Probabilities, `[...]`; 1 at r = inf.
+
+    Examples:
+        >>> print(to_probability(3.0))
+        0.75
     """
     r, prior = _with_prior(prior, checks.non_negative("r", r))
     positive = prior * jnp.where(r == jnp.inf, 0, r)
@@ -35,24 +57,49 @@ def to_probability(r: ArrayLike, prior: ArrayLike = 0.5) -> Array:
 
 
 def bregman(f: Callable[[Array], Array], x: ArrayLike, y: ArrayLike) -> Array:
-    """f(x) - f(y) - f'(y) (x - y), for a convex, elementwise JAX function f.
+    """The Bregman divergence.
 
-    >>> print(bregman(jnp.square, 3.0, 1.0))
-    4.0
+    $$
+    B_f(x, y) = f(x) - f(y) - f'(y) (x - y)
+    $$
+
+    Args:
+        f: A convex, elementwise JAX function.
+        x: `[...]`.
+        y: `[...]`.
+
+    Returns:
+        A divergence for each element, `[...]`.
+
+    Examples:
+        >>> print(bregman(jnp.square, 3.0, 1.0))
+        4.0
     """
     x, y = jnp.broadcast_arrays(*promote(checks.array("x", x), checks.array("y", y)))
     return f(x) - f(y) - slope(f, y) * (x - y)
 
 
 def regret(loss: ProperLoss, eta: ArrayLike, estimate: ArrayLike) -> Array:
-    """The excess risk at one input of predicting the probability `estimate` in place of eta.
+    r"""The excess risk at one input of predicting a wrong probability.
 
-    It is the Bregman divergence of the negative Bayes risk; its mean over inputs is the regret.
-    A class of probability zero adds nothing.
+    $$
+    B_f(\eta, \hat{\eta})
+    $$
 
-    >>> from jaxreject.ratio import SQUARE
-    >>> print(f"{regret(SQUARE, 0.5, 0.75):.2f}")
-    0.25
+    Here f is minus the loss's Bayes risk. A class of probability zero adds nothing.
+
+    Args:
+        loss: A `ProperLoss`, such as `LOGISTIC`, `KLIEP` or `LSIF`.
+        eta: The true probability, `[...]`.
+        estimate: The predicted one, `[...]`.
+
+    Returns:
+        A regret for each element, `[...]`.
+
+    Examples:
+        >>> from jaxreject.ratio import SQUARE
+        >>> print(f"{regret(SQUARE, 0.5, 0.75):.2f}")
+        0.25
     """
     checked = checks.share("eta", eta), checks.share("estimate", estimate)
     eta, estimate = jnp.broadcast_arrays(*promote(*checked))
@@ -62,14 +109,28 @@ def regret(loss: ProperLoss, eta: ArrayLike, estimate: ArrayLike) -> Array:
 def ratio_regret(
     loss: ProperLoss, r: ArrayLike, estimate: ArrayLike, prior: ArrayLike = 0.5
 ) -> Array:
-    """The same regret in terms of ratios: its mean over the denominator distribution is the regret.
+    r"""`regret` in terms of ratios: its mean over the denominator distribution is the regret.
 
-    It is (1 - prior) B_g(o r, o estimate) with o = prior / (1 - prior); the poster's formula is
-    the case prior = 1/2.
+    $$
+    (1 - \pi) \, B_g(o r, o \hat{r}), \quad o = \frac{\pi}{1 - \pi}
+    $$
 
-    >>> from jaxreject.ratio import LSIF
-    >>> print(f"{ratio_regret(LSIF, 1.0, 2.0, prior=0.2):.3f}")
-    0.025
+    Here $g(r) = (1 + r) f(r / (1 + r))$ for the f of `regret`. Menon and Ong state the case prior =
+    1/2.
+
+    Args:
+        loss: A `ProperLoss`, such as `LOGISTIC`, `KLIEP` or `LSIF`.
+        r: The true ratio, `[...]`.
+        estimate: The estimated one, `[...]`.
+        prior: The share of positives, between 0 and 1.
+
+    Returns:
+        A regret for each element, `[...]`.
+
+    Examples:
+        >>> from jaxreject.ratio import LSIF
+        >>> print(f"{ratio_regret(LSIF, 1.0, 2.0, prior=0.2):.3f}")
+        0.025
     """
     r, estimate, prior = _with_prior(
         prior, checks.non_negative("r", r), checks.non_negative("estimate", estimate)

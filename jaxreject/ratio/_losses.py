@@ -38,11 +38,25 @@ class ProperLoss:
     ratio_weight: Elementwise = dataclasses.field(repr=False)
 
     def link(self, eta: ArrayLike) -> Array:
-        """The score that minimises the risk when the positive class has probability eta."""
+        """The score that minimises the risk.
+
+        Args:
+            eta: The positive class's probability, in any shape.
+
+        Returns:
+            Scores of that shape.
+        """
         return self.score(logit(*promote(checks.share("eta", eta))))
 
     def inverse_link(self, v: ArrayLike) -> Array:
-        """The probability that the score v stands for; scores out of range give 0 or 1."""
+        """The probability that a score stands for.
+
+        Args:
+            v: Scores, in any shape.
+
+        Returns:
+            Probabilities of that shape; scores out of range give 0 or 1.
+        """
         return jax.nn.sigmoid(self.log_odds(v))
 
 
@@ -103,21 +117,41 @@ LSIF = on_ratios(
 
 
 def power(alpha: float) -> ProperLoss:
-    """The loss with ratio weight r^(alpha - 1): up to constants, KLIEP at 0 and LSIF at 1.
+    r"""The loss with ratio weight r^(alpha - 1).
 
-    Its partial losses are (1 - v^alpha) / alpha and (v^(1 + alpha) - 1) / (1 + alpha).
+    $$
+    \ell_+(v) = \frac{1 - v^\alpha}{\alpha}, \quad \ell_-(v) = \frac{v^{1 + \alpha} - 1}{1 + \alpha}
+    $$
 
-    >>> print(power(2.0).ratio_weight(3.0))
-    3.0
+    Args:
+        alpha: One number. Up to constants, 0 gives KLIEP and 1 LSIF.
+
+    Returns:
+        A `ProperLoss`.
+
+    Examples:
+        >>> print(power(2.0).ratio_weight(3.0))
+        3.0
     """
     return _power(_setting("alpha", alpha, checks.finite))
 
 
 def p_classification(p: float) -> ProperLoss:
-    """Partial losses e^-v and e^(p v) / p. A large p > 0 stresses the top of a ranking.
+    r"""A loss that stresses the top of a ranking.
 
-    >>> print(p_classification(4.0).negative(0.0))
-    0.25
+    $$
+    \ell_+(v) = e^{-v}, \quad \ell_-(v) = e^{p v} / p
+    $$
+
+    Args:
+        p: One positive number; the larger, the more stress.
+
+    Returns:
+        A `ProperLoss`.
+
+    Examples:
+        >>> print(p_classification(4.0).negative(0.0))
+        0.25
     """
     return _p_classification(_setting("p", p, checks.positive))
 

@@ -20,15 +20,29 @@ def objective(
     numerator_weights: ArrayLike | None = None,
     denominator_weights: ArrayLike | None = None,
 ) -> Array:
-    """E_p[positive loss] + E_q[negative loss], from a model's log-ratios on the two samples.
+    r"""What `fit` minimises, for a training loop of your own.
 
-    It is what `fit` minimises, for a training loop of your own. Whatever the loss and the samples'
-    sizes, its minimiser is log(p / q). Nothing is clipped: a loss on the ratio itself, such as
-    LSIF, overflows float32 once a log-ratio passes about 40. A row of weight 0 is absent.
+    $$
+    E_p[\ell_+] + E_q[\ell_-]
+    $$
 
-    >>> from jaxreject import ratio
-    >>> print(objective(ratio.LSIF, [0.0, 0.0], [0.0]))
-    -0.5
+    Whatever the loss and the samples' sizes, its minimiser is log(p / q). Nothing is clipped: a
+    loss on the ratio itself, such as LSIF, overflows float32 once a log-ratio passes about 40.
+
+    Args:
+        loss: A `ProperLoss`, such as `LOGISTIC`, `KLIEP` or `LSIF`.
+        numerator_log_ratio: The model's output on the rows from p, `[n]`.
+        denominator_log_ratio: Its output on those from q, `[m]`.
+        numerator_weights: Not negative, `[n]`. A row of weight 0 is absent.
+        denominator_weights: The same, `[m]`.
+
+    Returns:
+        One number.
+
+    Examples:
+        >>> from jaxreject import ratio
+        >>> print(objective(ratio.LSIF, [0.0, 0.0], [0.0]))
+        -0.5
     """
     on_p, p_weights = weighting.with_arrays(
         numerator_weights, numerator_log_ratio=numerator_log_ratio

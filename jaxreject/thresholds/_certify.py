@@ -38,20 +38,34 @@ def certify(
     weights: ArrayLike | None = None,
     max_weight: float | None = None,
 ) -> Certificate:
-    """A threshold whose selective risk on new rows is at most `risk`, with probability 1 - delta.
+    r"""A threshold whose selective risk on new rows is at most `risk`, with probability 1 - delta.
 
-    The rows must be independent draws from the same source as the new ones, and unused in
-    choosing the score. Losses of 0 and 1 get exact binomial tests, and others in [0, 1] the
-    Hoeffding-Bentkus bound. Ties are handled; `key` and a hash of the rows together order the
-    rows within a tie. It runs on the host in float64, so not under `jit`, `vmap` or `grad`.
+    $$
+    P\left( E[\ell \mid s < t] \le \text{risk} \right) \ge 1 - \delta
+    $$
 
-    Under covariate shift, give the importance `weights` and the most that any row could have,
-    `max_weight`. Each row is kept with probability weight / max_weight, and the guarantee is for
-    the target, as far as the weights are true. Weights of 0 and 1 need no maximum.
+    The rows must be independent draws from the same source as the new ones, and unused in choosing
+    the score. Losses of 0 and 1 get exact binomial tests, and others the Hoeffding-Bentkus bound.
+    It runs on the host in float64, so not under `jit`, `vmap` or `grad`.
 
-    >>> found = certify(np.arange(1000.0), np.arange(1000) >= 900, risk=0.05)
-    >>> print(found.feasible, found.coverage)
-    True 0.932
+    Args:
+        score: One for each row, `[...]`.
+        loss: In [0, 1], `[...]`.
+        risk: The most that the accepted rows' mean loss may be.
+        delta: The chance that the certificate is wrong.
+        key: With a hash of the rows, it orders the rows within a tie.
+        weights: Importance weights under covariate shift, `[...]`. Each row is kept with
+            probability weight / max_weight, and the guarantee is for the target, as far as the
+            weights are true.
+        max_weight: The most that any row could have. Weights of 0 and 1 need none.
+
+    Returns:
+        The `threshold`, and whether it is `feasible`, in a `Certificate`.
+
+    Examples:
+        >>> found = certify(np.arange(1000.0), np.arange(1000) >= 900, risk=0.05)
+        >>> print(found.feasible, found.coverage)
+        True 0.932
     """
     if not all(map(checks.is_readable, (score, loss, risk, delta, weights, max_weight))):
         raise ValueError("certify runs on the host: call it outside jit, vmap and grad")
@@ -119,10 +133,22 @@ def _certified(
 
 
 def rows_needed(risk: float, delta: float = 0.05) -> int:
-    """The fewest accepted rows, all without error, that can certify `risk`.
+    r"""The fewest accepted rows, all without error, that can certify `risk`.
 
-    >>> rows_needed(0.01, 0.05)
-    299
+    $$
+    \left\lceil \frac{\log \delta}{\log(1 - \text{risk})} \right\rceil
+    $$
+
+    Args:
+        risk: The most that the accepted rows' mean loss may be.
+        delta: The chance that the certificate is wrong.
+
+    Returns:
+        A Python integer.
+
+    Examples:
+        >>> rows_needed(0.01, 0.05)
+        299
     """
     return _fewest(_open_share("risk", risk), _open_share("delta", delta))
 

@@ -15,15 +15,27 @@ from jaxreject._core.numerics import finite_or_zero, promote
 def for_coverage(
     score: ArrayLike, coverage: ArrayLike, *, weights: ArrayLike | None = None
 ) -> Array:
-    """The least threshold that accepts at least the share `coverage` of the rows.
+    r"""The least threshold that accepts at least a given share of the rows.
 
-    Tied rows are accepted together, so the coverage reached can be higher. NaN and +inf scores
-    are never accepted; if the coverage needs them, the threshold is inf and falls short. With
-    `weights` the share is of their total, and a row of weight 0 is absent.
+    $$
+    \min \left\{ t : \frac{1}{n} \sum_i [s_i < t] \ge \text{coverage} \right\}
+    $$
 
-    >>> score = jnp.arange(100.0)
-    >>> print((score < for_coverage(score, 0.07)).sum())
-    7
+    Tied rows are accepted together, so the coverage reached can be higher.
+
+    Args:
+        score: One for each row, `[...]`.
+        coverage: The share of the rows, or of their weight, to accept; one number.
+        weights: Not negative, `[...]`. A row of weight 0, such as padding, is absent.
+
+    Returns:
+        One threshold. NaN and +inf scores are never accepted; if the coverage needs them, it is inf
+        and falls short.
+
+    Examples:
+        >>> score = jnp.arange(100.0)
+        >>> print((score < for_coverage(score, 0.07)).sum())
+        7
     """
     (score,) = checks.same_shape(score=score)
     checked = checks.scalar("coverage", checks.share("coverage", coverage))
@@ -39,12 +51,24 @@ def for_coverage(
 def for_cost(
     score: ArrayLike, loss: ArrayLike, cost: ArrayLike, *, weights: ArrayLike | None = None
 ) -> Array:
-    """The least threshold that minimises the rejection risk (Eq. 2) on these rows, exactly.
+    r"""The least threshold that minimises the rejection risk (Eq. 2) on these rows, exactly.
 
-    No tie is split. If rejecting every row is best, it is -inf. A row of weight 0 is absent.
+    $$
+    \text{argmin}_t \; \sum_i [s_i < t] \, \ell_i + [s_i \ge t] \, c
+    $$
 
-    >>> print(f"{for_cost([1.0, 2.0, 3.0], [0.0, 0.0, 1.0], 0.5):.3f}")
-    2.000
+    Args:
+        score: One for each row, `[...]`.
+        loss: One for each row, `[...]`.
+        cost: Of rejecting a row, one number.
+        weights: Not negative, `[...]`. A row of weight 0, such as padding, is absent.
+
+    Returns:
+        One threshold, which splits no tie. If rejecting every row is best, it is -inf.
+
+    Examples:
+        >>> print(f"{for_cost([1.0, 2.0, 3.0], [0.0, 0.0, 1.0], 0.5):.3f}")
+        2.000
     """
     score, loss = checks.same_shape(score=score, loss=loss)
     weights = weighting.checked(weights, score.shape)

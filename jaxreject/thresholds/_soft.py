@@ -16,14 +16,27 @@ def soft_for_coverage(
     *,
     weights: ArrayLike | None = None,
 ) -> Array:
-    """The threshold at which mean(1 - rejectors.soft(score, threshold, temperature)) = coverage.
+    r"""The threshold at which `rejectors.soft` accepts a given share of the rows.
 
-    It is found without sorting and differentiated implicitly. NaN and infinite scores count
-    towards the coverage but get no gradient; if they put it out of reach, the result is infinite.
-    With `weights` the mean is weighted, and a row of weight 0, such as padding, is absent.
+    $$
+    \frac{1}{n} \sum_i \sigma\left( \frac{t - s_i}{T} \right) = \text{coverage}
+    $$
 
-    >>> print(f"{soft_for_coverage([1.0, 2.0], 0.5, 0.1):.3f}")
-    1.500
+    It is found without sorting and differentiated implicitly. NaN and infinite scores count towards
+    the coverage but get no gradient.
+
+    Args:
+        score: One for each row, `[...]`.
+        coverage: The share of the rows, or of their weight, to accept; one number.
+        temperature: One positive number.
+        weights: Not negative, `[...]`. A row of weight 0, such as padding, is absent.
+
+    Returns:
+        One threshold, which is infinite if such scores put the coverage out of reach.
+
+    Examples:
+        >>> print(f"{soft_for_coverage([1.0, 2.0], 0.5, 0.1):.3f}")
+        1.500
     """
     (score,) = checks.same_shape(score=score)
     weights = weighting.checked(weights, score.shape)

@@ -33,14 +33,24 @@ class Domain(NamedTuple):
 def gaussian_mixture(
     dimensions: int = 1, size: int = 576, *, extent: float = 12.0, zeros: bool = True
 ) -> Domain:
-    """Three Gaussian classes on a grid of about `size` points over [-extent, extent] on each axis.
+    """Three Gaussian classes on a grid, and a model that is misspecified.
 
-    The model is misspecified: linear, with shifted means and no priors. At the default extent P
-    spans more than 30 orders of magnitude. With `zeros`, class 0 is impossible right of 3, class 2
-    left of -3, class 1 left of -6, and the first input has no mass. Arrays are NumPy float64.
+    The model is linear, with shifted means and no priors.
 
-    >>> gaussian_mixture(2, 400).reference.shape
-    (400, 3)
+    Args:
+        dimensions: Of the inputs.
+        size: About how many points the grid has.
+        extent: It spans [-extent, extent] on each axis. At the default, P spans more than 30 orders
+            of magnitude.
+        zeros: Whether class 0 is impossible right of 3, class 2 left of -3 and class 1 left of -6,
+            and the first input has no mass.
+
+    Returns:
+        A `Domain` of NumPy float64 arrays, whose logits are `[points, 3]`.
+
+    Examples:
+        >>> gaussian_mixture(2, 400).reference.shape
+        (400, 3)
     """
     if dimensions not in (1, 2) or size < 4 or not extent > 0:
         raise ValueError("dimensions must be 1 or 2, size at least 4, and extent positive")

@@ -90,14 +90,24 @@ def run(
     names: Sequence[str] = NAMES,
     divergence: Divergence = KL,
 ) -> Report:
-    """Check the named statements on every domain at every lam, in float64 on the host.
+    """Check the papers' statements on every domain at every lam, in float64 on the host.
 
-    The default domains are `gaussian_mixture` in one and in two dimensions. The "Normal" and
-    "Poster" checks and the misprints bring their own grids. Under a `divergence` other than KL the
-    statements are Theorems 2.2, 2.3 and 3.1, and naming another is an error.
+    The "Normal" and "Poster" checks and the misprints bring their own grids. The poster is Menon
+    and Ong's summary of their paper.
 
-    >>> run(names=["Example 1"]).passed
-    True
+    Args:
+        domains: A list of `Domain`; by default `gaussian_mixture` in one and in two dimensions.
+        lams: Positive numbers.
+        names: The statements to check, from `NAMES`.
+        divergence: Under one other than KL the statements are Theorems 2.2, 2.3 and 3.1, and naming
+            another is an error.
+
+    Returns:
+        A `Report`, with a `Check` for each statement.
+
+    Examples:
+        >>> run(names=["Example 1"]).passed
+        True
     """
     if domains is None:
         domains = gaussian_mixture(1), gaussian_mixture(2)

@@ -64,16 +64,23 @@ class Rejector:
     def decide(
         self, model: Any, reference: Any = None, *, features: Any = None, group: Any = None
     ) -> tuple[Array, Array, Array]:
-        """(prediction, score, rejected), each of shape [...]: pure, for `jit`, `vmap` and `export`.
+        """Decide on rows: pure, for `jit`, `vmap` and `export`.
 
-        `model` and `reference` are arrays [..., classes] of the kind and in the order that were
-        fitted. A log is its confidence or score, [...], or a dict by role, whose "prediction" is
-        handed back. `features` is [..., features]. `group` is each row's, for a rejector fitted
-        with groups. Under `jit`, give groups that have names by their positions in `thresholds`.
+        Args:
+            model: `[..., classes]`, of the kind and in the order that were fitted. A log is its
+                confidence or score, `[...]`, or a dict by role, whose "prediction" is handed back.
+            reference: `[..., classes]`, if the score needs one.
+            features: `[..., width]`, if it was fitted with them.
+            group: Each row's, `[...]`, if it was fitted with groups. Under `jit`, give groups that
+                have names by their positions in `thresholds`.
 
-        >>> rejector = Rejector("least_confidence", threshold=0.2, classes=2, kind="probabilities")
-        >>> print(*rejector.decide([0.3, 0.7])[::2])
-        1 True
+        Returns:
+            (prediction, score, rejected), each `[...]`.
+
+        Examples:
+            >>> rejector = Rejector("least_confidence", 0.2, classes=2, kind="probabilities")
+            >>> print(*rejector.decide([0.3, 0.7])[::2])
+            1 True
         """
         if group is None and self.grouped_by == "group":
             raise ValueError("this rejector has a threshold for each group; give group")
@@ -101,12 +108,23 @@ class Rejector:
         return files.to_content(dataclasses.asdict(self))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one JSON file. If that fails, a file already there stays whole."""
+        """Write one JSON file. If that fails, a file already there stays whole.
+
+        Args:
+            path: The file.
+        """
         files.write(path, self.to_dict())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Rejector":
-        """Read a file that `save` wrote. A damaged or newer one raises ValueError."""
+        """Read a file that `save` wrote. A damaged or newer one raises ValueError.
+
+        Args:
+            path: The file.
+
+        Returns:
+            The rejector.
+        """
         fields = files.read(path)
         try:
             return cls(**fields)

@@ -38,12 +38,23 @@ class Router:
         return dict(msgspec.to_builtins(self._saved))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one JSON file. If that fails, a file already there stays whole."""
+        """Write one JSON file. If that fails, a file already there stays whole.
+
+        Args:
+            path: The file.
+        """
         files.write(path, self.to_dict())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Router":
-        """Read a file that `save` wrote. A damaged or newer one raises ValueError."""
+        """Read a file that `save` wrote. A damaged or newer one raises ValueError.
+
+        Args:
+            path: The file.
+
+        Returns:
+            The router.
+        """
         content = files.content_of(path, "cascade")
         try:
             return cls(content)

@@ -28,16 +28,29 @@ def apply(
     max_rejected: int | None = None,
     **options: Unpack[ReadOptions],
 ) -> Decisions:
-    """Decide on each row, and write the decisions to the CSV file `out` if given.
+    """Decide on each row. Rows that have drifted from those at fit draw a warning.
 
-    Outputs are read as the kind that the rejector was fitted on, unless `kind` says otherwise.
-    A log needs only its confidence or score. Give `features` and `groups` if the rejector was
-    fitted with them. With `max_rejected`, only so many of the most doubtful rows are rejected.
-    Rows that have drifted from those at fit draw a warning.
+    Outputs are read as the kind that the rejector was fitted on, unless `kind` says otherwise. A
+    log needs only its confidence or score.
 
-    >>> rejector = Rejector("least_confidence", threshold=0.2, classes=2, kind="logits")
-    >>> print(apply(rejector, [[3.0, -1.0], [0.2, -0.1]]).rejected)
-    [False  True]
+    Args:
+        rejector: A `Rejector`, or the path of its file.
+        model: Its outputs, `[..., classes]`, or its log, as a path, an array, a frame or a dict by
+            role.
+        reference: `[..., classes]`, if the score needs one.
+        out: A CSV file for the decisions.
+        features: `[..., width]`, if it was fitted with them.
+        groups: Each row's, `[...]`, if it was fitted with them.
+        max_rejected: Reject only so many of the most doubtful rows.
+        **options: Any of `ReadOptions`.
+
+    Returns:
+        The `Decisions`.
+
+    Examples:
+        >>> rejector = Rejector("least_confidence", threshold=0.2, classes=2, kind="logits")
+        >>> print(apply(rejector, [[3.0, -1.0], [0.2, -0.1]]).rejected)
+        [False  True]
     """
     check_file(out, rejector, model, reference, features, groups)
     if max_rejected is not None and (

@@ -38,21 +38,36 @@ def cascade(
     seed: int = 0,
     **options: Unpack[ReadOptions],
 ) -> Router:
-    """Choose how to route rows among priced models, and save the router to `out` if given.
+    """Choose how to route rows among priced models, for one of `budget`, `within` and `risk`.
 
-    `stage` lists (name, price, source), or maps each name to (price, source). A source is a
-    model's outputs, its log, or a person's answers. The target is a mean price a row, `budget`; or,
-    certified with probability 1 - `delta` (0.05), a loss `within` (0.01) of the `baseline` model's,
-    or below `risk`. The baseline is the best model. Without labels or grades it is the dearest, and
-    the loss is disagreement with it. `abstain` is the price of giving no answer, which counts as no
-    error. `report` is a folder for frontier.png and figures.json. Raises UnreachableTarget if a
-    budget or risk cannot be met. Warnings are in `fitted["warnings"]`.
+    Raises UnreachableTarget if a budget or risk cannot be met.
 
-    >>> sure = np.linspace(0, 1, 1000)
-    >>> small, large = {"confidence": sure, "correct": sure > 0.2}, {"correct": sure >= 0}
-    >>> router = cascade([("small", 1, small), ("large", 10, large)], budget=4)
-    >>> print(round(router.fitted["stages"]["large"]["called"], 1))
-    0.2
+    Args:
+        stage: A list of (name, price, source), or a dict of (price, source) by name. A source is a
+            model's outputs, `[rows, classes]`, its log, or a person's answers, `[rows]`.
+        labels: `[rows]`. Without labels or grades, the loss is disagreement with the baseline.
+        budget: The mean price a row.
+        within: Certify a loss this near the baseline's. With no target it is 0.01.
+        risk: Certify a loss of at most this.
+        baseline: A stage's name; by default the best model, or without labels or grades the
+            dearest.
+        delta: The chance that the certificate is wrong; by default 0.05.
+        abstain: The price of giving no answer, which counts as no error.
+        features: Known before any call, `[rows, width]`.
+        out: A file for the router.
+        report: A folder for cascade.html, frontier.png and figures.json.
+        seed: For splitting the rows.
+        **options: Any of `ReadOptions`.
+
+    Returns:
+        The `Router`. Warnings are in its `fitted["warnings"]`.
+
+    Examples:
+        >>> sure = np.linspace(0, 1, 1000)
+        >>> small, large = {"confidence": sure, "correct": sure > 0.2}, {"correct": sure >= 0}
+        >>> router = cascade([("small", 1, small), ("large", 10, large)], budget=4)
+        >>> print(round(router.fitted["stages"]["large"]["called"], 1))
+        0.2
     """
     target = routing.one_of(budget, within, risk, delta)
     offered = offers.priced(stage, abstain is not None)

@@ -43,20 +43,38 @@ def compare(
 ) -> Comparison:
     """Rank the model's errors by every score that applies, against its own confidence.
 
-    Each input is a path or an array; a log is "FILE:ROLE=COLUMN,..." or a dict of arrays by role.
-    Without labels or a log's own grades, an error is disagreement with the reference. `loss` is
-    "zero_one", "log_loss" or "brier". `lam` sets the Bhattacharyya skew, and must be above 1.
-    With `learn` and a reference or `features`, learned scores join in, cross-fitted over five
-    folds. `extra` maps names to your own scores, higher where more doubtful. `out` is a folder for
-    comparison.json and risk_coverage.png. Bad input raises ValueError.
+    Each input is a path or an array. A log in a file is "FILE:ROLE=COLUMN,...". Bad input raises
+    ValueError.
 
-    `weights` weigh the rows in every figure, and 0 leaves one out. `costs[true, predicted]` set
-    the prediction, the baseline score and the loss. With `groups`, or `per_class` for the predicted
-    class, it reports how one threshold treats each.
+    Args:
+        model: Its outputs, `[..., classes]`, or its log, as a path, an array, a frame or a dict by
+            role.
+        labels: `[...]`. Without labels or a log's own grades, an error is disagreement with the
+            reference.
+        reference: A stronger model's outputs or people's votes, `[..., classes]`, or their log.
+        lam: Sets the Bhattacharyya skew; above 1.
+        out: A folder for comparison.html, comparison.json and risk_coverage.png.
+        learn: Whether learned scores join in, given a reference or features. They are cross-fitted
+            over five folds.
+        resamples: For the intervals.
+        seed: For splitting the rows.
+        loss: "zero_one", "log_loss" or "brier".
+        features: To learn a score from, `[..., width]`.
+        extra: Your own scores by name, each `[...]`, higher where more doubtful.
+        weights: `[...]`. They weigh the rows in every figure, and 0 leaves one out.
+        groups: Each row's, `[...]`, to report how one threshold treats each group.
+        per_class: Whether to group the rows by their predicted class.
+        costs: `[classes, classes]`, as `costs[true, predicted]`. They set the prediction, the
+            baseline score and the loss.
+        **options: Any of `ReadOptions`.
 
-    >>> found = compare([[3.0, -1.0], [0.2, -0.1], [-2.0, 2.5]], [0, 1, 1])
-    >>> print(f"{found.scores['least_confidence'].aurc:.4f}")
-    0.1111
+    Returns:
+        The `Comparison`.
+
+    Examples:
+        >>> found = compare([[3.0, -1.0], [0.2, -0.1], [-2.0, 2.5]], [0, 1, 1])
+        >>> print(f"{found.scores['least_confidence'].aurc:.4f}")
+        0.1111
     """
     settings = batch.checked(lam, loss)
     checks.count("resamples", resamples)

@@ -27,9 +27,15 @@ _MODELS = (
 def demo(out: str | os.PathLike[str] | None = None) -> Comparison:
     """Compare scores for a small model that sees the top half of each digit, on held-out rows.
 
-    Its reference is a wider model that sees the whole image. `out` receives what `compare` writes;
-    model.npy, medium.npy, reference.npy and labels.npy to try the other commands on; and a cascade
-    of those three models, as cascade.json and frontier.png.
+    Its reference is a wider model that sees the whole image.
+
+    Args:
+        out: A folder for what `compare` writes; for model.npy, medium.npy, reference.npy and
+            labels.npy, to try the other commands on; and for a cascade of those three models, as
+            cascade.json, cascade.html and frontier.png.
+
+    Returns:
+        The `Comparison`.
     """
     return both(out)[0]
 

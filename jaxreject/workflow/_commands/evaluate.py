@@ -29,13 +29,30 @@ def evaluate(
     """Check new rows against a rejector, given its `model`, or a cascade, given each `stage`.
 
     It says whether the rows have drifted from those at fit. With labels, or a log's own grades, it
-    gives the risk, by true class and by `groups` too, and says whether the rows contradict the
-    certificate. Each alarm is false at most 1% of the time. `out` is a folder for evaluation.json.
+    gives the risk, by true class too, and says whether the rows contradict the certificate. Each
+    alarm is false at most 1% of the time.
 
-    >>> rejector = Rejector("least_confidence", threshold=0.2, classes=2, kind="logits")
-    >>> found = evaluate(rejector, [[3.0, -1.0], [0.2, -0.1]], [0, 1])
-    >>> found.coverage, found.risk
-    (0.5, 0.0)
+    Args:
+        rejector: A `Rejector` or a `Router`, or the path of its file.
+        model: Its outputs, `[..., classes]`, or its log, as a path, an array, a frame or a dict by
+            role.
+        labels: The true classes, `[...]`.
+        reference: A stronger model's outputs or people's votes, `[..., classes]`, or their log.
+        stage: As for `route`.
+        features: `[..., width]`, if it was fitted with them.
+        weights: Not negative, `[...]`.
+        groups: Each row's, `[...]`, for the figures of each group.
+        out: A folder for evaluation.html and evaluation.json.
+        **options: Any of `ReadOptions`.
+
+    Returns:
+        The `Evaluation`.
+
+    Examples:
+        >>> rejector = Rejector("least_confidence", threshold=0.2, classes=2, kind="logits")
+        >>> found = evaluate(rejector, [[3.0, -1.0], [0.2, -0.1]], [0, 1])
+        >>> found.coverage, found.risk
+        (0.5, 0.0)
     """
     check_folder(out)
     saved = rejector

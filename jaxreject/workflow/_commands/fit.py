@@ -55,22 +55,44 @@ def fit(
     miss_rate: Any = None,
     **options: Unpack[ReadOptions],
 ) -> Rejector:
-    """Choose a threshold for one target, and save the rejector to `out` if given.
+    """Choose a threshold for one of `coverage`, `cost`, `risk` and `miss_rate`.
 
-    The target is a `coverage`, the `cost` of rejecting in units of the `loss`, or a `risk`
-    certified with probability 1 - `delta` (0.05). Inputs are as for `compare`; a coverage needs no
-    labels. `score` defaults to "learned" with `features`, "bhattacharyya" with labels and a
-    reference's distribution, and else to the model's confidence; "auto" takes the lowest AURC.
-    `calibrate` fits a temperature first. Before a certificate, those choices use a separate 30% of
-    the rows. A learned score is trained on a separate half, and needs no reference once fitted.
+    Raises UnreachableTarget if the target cannot be met.
 
-    `miss_rate`, as {class: rate}, certifies the share of a true class that is accepted and wrong.
-    `groups`, or `per_class` for the predicted class, gives each a threshold under one guarantee.
-    A certificate with `weights` is for the shifted rows, and needs the `max_weight` of any row.
-    Raises UnreachableTarget if the target cannot be met. Warnings are in `fitted["warnings"]`.
+    Args:
+        model: Its outputs, `[..., classes]`, or its log, as a path, an array, a frame or a dict by
+            role.
+        labels: The true classes, `[...]`. A coverage needs none.
+        reference: A stronger model's outputs or people's votes, `[..., classes]`, or their log.
+        score: By default "learned" with `features`, "bhattacharyya" with labels and a reference's
+            distribution, and else the model's confidence. "auto" takes the lowest AURC. A learned
+            score is trained on a separate half of the rows, and needs no reference once fitted.
+        coverage: The share of rows to accept.
+        cost: Of rejecting a row, in units of the loss.
+        risk: Certify a mean loss of at most this among accepted rows.
+        delta: The chance that the certificate is wrong; by default 0.05.
+        calibrate: Whether to fit a temperature first. Before a certificate, this and "auto" use a
+            separate 30% of the rows.
+        lam: Sets the Bhattacharyya skew; above 1.
+        seed: For splitting the rows.
+        out: A file for the rejector.
+        loss: "zero_one", "log_loss" or "brier".
+        features: To learn a score from, `[..., width]`.
+        weights: `[...]`. A certificate with weights is for the shifted rows.
+        max_weight: The most that any row could weigh, which such a certificate needs.
+        groups: Each row's, `[...]`. Each group gets its own threshold, under one guarantee.
+        per_class: Whether to group the rows by their predicted class.
+        costs: `[classes, classes]`, as `costs[true, predicted]`. They set the prediction, the
+            baseline score and the loss.
+        miss_rate: As {class: rate}. Certify the share of a true class that is accepted and wrong.
+        **options: Any of `ReadOptions`.
 
-    >>> fit([[3.0, -1.0], [0.2, -0.1]], [0, 1], coverage=0.5).fitted["risk"]
-    0.0
+    Returns:
+        The `Rejector`. Warnings are in its `fitted["warnings"]`.
+
+    Examples:
+        >>> fit([[3.0, -1.0], [0.2, -0.1]], [0, 1], coverage=0.5).fitted["risk"]
+        0.0
     """
     named = {"coverage": coverage, "cost": cost, "risk": risk, "miss_rate": miss_rate}
     target = targets.one_of(named, delta, max_weight)

@@ -22,12 +22,21 @@ def route(
     features: Any = None,
     **options: Unpack[ReadOptions],
 ) -> Routes:
-    """Route each row as far as the outputs allow, and write the CSV file `out` if given.
+    """Route each row as far as the outputs allow.
 
-    `stage` lists (name, source), or maps names to sources, for the models that have been run. The
-    longest input sets the rows; a shorter one is matched by id, or by row number if the longest has
-    no ids. A blank output is a failed call. `next` names the model that a row still needs.
-    Give `features` if the router learned from some.
+    The longest input sets the rows; a shorter one is matched by id, or by row number if the longest
+    has no ids. A blank output is a failed call.
+
+    Args:
+        router: A `Router`, or the path of its file.
+        stage: A list of (name, source), or a dict of sources by name, for the models that have been
+            run.
+        out: A CSV file for the routes.
+        features: `[rows, width]`, if the router learned from some.
+        **options: Any of `ReadOptions`.
+
+    Returns:
+        The `Routes`, whose `next` names the model that a row still needs.
     """
     saved = router if isinstance(router, Router) else Router.load(router)
     given = _following.named(saved, stage)

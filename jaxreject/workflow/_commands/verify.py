@@ -9,7 +9,11 @@ from jaxreject.workflow._formats.writing import check_folder
 
 
 def draw_theorems(out: str | os.PathLike[str]) -> None:
-    """Write convergence.png, solver_and_closed_form.png and regions.png to the folder `out`."""
+    """Write convergence.png, solver_and_closed_form.png and regions.png.
+
+    Args:
+        out: A folder for them.
+    """
     from jaxreject.workflow._present import plots, theorem_plots
 
     check_folder(out)
