@@ -1,10 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := $(wildcard native/*)
-PYTEST := $(BIN)/python -m pytest -q -n 2 --dist worksteal
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist worksteal
 KERNEL_TESTS := $(addprefix tests/test_,divergences.py scores.py metrics.py transforms.py) -k "divergences or scores or metrics"
 
-.PHONY: demo test test-kernels lint
+.PHONY: demo docs test test-kernels lint
 
 demo: .venv/.plain
 	$(BIN)/jaxreject demo --out out/demo
@@ -12,10 +12,10 @@ demo: .venv/.plain
 test: .venv/.dev
 	$(PYTEST)
 
-# The accuracy and transform tests again, on each kernel that `make test` did not use.
+# The accuracy and transform tests on each kernel, compiled as a user's program would be.
 test-kernels: .venv/.dev
-	for kernel in jax $$($(BIN)/python -c "from jaxreject._core import library; print(*library.load().sets[:-1])"); do \
-		JAXREJECT_KERNEL=$$kernel $(PYTEST) $(KERNEL_TESTS) || exit 1; \
+	for kernel in jax $$($(BIN)/python -c "from jaxreject._core import library; print(*library.load().sets)"); do \
+		JAXREJECT_KERNEL=$$kernel $(PYTEST) --optimised $(KERNEL_TESTS) || exit 1; \
 	done
 
 lint: .venv/.dev
@@ -25,13 +25,20 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/.docs
+	PATH="$(BIN):$$PATH" $(BIN)/mkdocs build --strict
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.plain: pyproject.toml setup.py $(NATIVE) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -e .
+	$(BIN)/python -m pip install --quiet --no-compile -e .
 	touch $@
 
 .venv/.dev: pyproject.toml setup.py $(NATIVE) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -e ".[dev]"
+	$(BIN)/python -m pip install --quiet --no-compile -e ".[dev]"
 	touch $@ .venv/.plain
+
+.venv/.docs: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --no-compile -e ".[docs]"
+	touch $@
