@@ -24,7 +24,14 @@ def assert_whole_tables(out):
         assert not [x for x in lines if re.search(r"\b(nan|inf)\b", x) and "cvxpy" not in x], out
 
 
-@pytest.mark.parametrize("name", [x for x in SCRIPTS if x != "token_deferral"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(x, marks=[pytest.mark.optimised] * (x == "marginal_and_joint"))
+        for x in SCRIPTS
+        if x != "token_deferral"
+    ],
+)
 def test_a_quick_run(name, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", [name, "--quick"])

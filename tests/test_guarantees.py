@@ -75,6 +75,7 @@ def test_a_threshold_parts_any_two_scores(score):
     assert jr.rejectors.reject(score, threshold).tolist() == [False, True]
 
 
+@pytest.mark.optimised
 def test_intervals_hold_when_errors_are_rare():
     assert intervals.coverage(100_000, 0.001, 60, resamples=200).min() >= 1 - allowed(60, 0.05)
 

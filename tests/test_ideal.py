@@ -18,6 +18,7 @@ pytestmark = pytest.mark.usefixtures("x64")
 
 
 @pytest.mark.parametrize("solver", ["descend", "bisect"])
+@pytest.mark.optimised
 def test_solvers_reach_the_kl_ratio_in_every_cell(solver):
     log_p, loss = grid()
     start = {"init": 5 * np.random.default_rng(1).standard_normal(loss.shape)}
@@ -35,6 +36,7 @@ def test_solvers_reach_the_kl_ratio_in_every_cell(solver):
 
 
 @pytest.mark.parametrize("alpha", [-1, 0, 0.5, 1.5, 2, 3])
+@pytest.mark.optimised
 def test_bisect_reaches_the_alpha_ratio(alpha):
     log_p, loss = grid(256)
     divergence = ideal.alpha_divergence(alpha)
@@ -148,6 +150,7 @@ def test_converged_sees_one_tail_cell_and_a_short_run():
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.optimised
 def test_converged_is_never_claimed_for_a_wrong_answer(dtype):
     log_p, loss = (x.astype(dtype) for x in grid(64, 8.0))
     for alpha in (-1.0, 0.5, 1.0, 1.5, 3.0):

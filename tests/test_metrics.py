@@ -49,6 +49,7 @@ def test_a_perfect_ranking_has_no_excess():
     assert metrics.excess_aurc(-np.arange(5000.0), loss) > 0.5
 
 
+@pytest.mark.optimised
 def test_sums_over_thirty_million_rows_do_not_stall():
     rows = 30_000_000
     score, loss = np.zeros(rows, np.float32), np.ones(rows, np.float32)

@@ -25,6 +25,7 @@ def power(t, params):
 
 
 @pytest.mark.parametrize("alpha", [-1, 0, 0.5, 1, 1.5, 2, 3, "Jensen-Shannon"])
+@pytest.mark.optimised
 def test_every_cell_of_a_hard_grid_in_few_steps(alpha):
     log_p, loss = grid()
     own = isinstance(alpha, str)

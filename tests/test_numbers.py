@@ -37,6 +37,7 @@ def test_descend_is_right_or_says_that_it_is_not():
     )
 
 
+@pytest.mark.optimised
 def test_no_solver_converges_on_a_wrong_answer():
     for converged, wrong, _ in solver_failures.survey(1200).values():
         assert wrong == 0 and converged > 900

@@ -35,6 +35,7 @@ def error(estimate, x=TEST):
 
 
 @each_loss
+@pytest.mark.optimised
 def test_each_loss_recovers_a_gaussian_ratio_better_with_more_rows(loss):
     p, q = gaussians(20_000)
     few = np.arange(20_000) < 200
@@ -78,6 +79,7 @@ def test_the_ends_of_the_link():
     assert_allclose(ratio.regret(ratio.LOGISTIC, [0, 1], 0.5), np.log(2), rtol=1e-6)
 
 
+@pytest.mark.optimised
 def test_weighted_logistic_fit_matches_scipy():
     p, q = gaussians(200, 800)
     w = np.random.default_rng(1).random(200)

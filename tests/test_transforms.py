@@ -170,8 +170,6 @@ NOT_ARRAY_FUNCTIONS = {
 each = pytest.mark.parametrize(
     "f", CALLS, ids=lambda f: f"{f.__module__.split('.')[1]}.{f.__name__}"
 )
-# These tests are nearly all compiling; the other files run the optimised code.
-quick_jit = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 P, Q = np.random.default_rng(1).standard_normal((2, 6, 3))
 
 
@@ -204,7 +202,7 @@ def test_jit_and_vmap_match_a_plain_call_and_trace_once(f):
     p, q = np.float32([P, Q]), np.float32([Q, P])
     chex.clear_trace_counter()
     with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
-        mapped = quick_jit(jax.vmap(chex.assert_max_traces(lambda *x: CALLS[f](f, *x), n=1)))
+        mapped = jax.jit(jax.vmap(chex.assert_max_traces(lambda *x: CALLS[f](f, *x), n=1)))
         mapped(p, q, np.float32([0.1, 0.2]))
         found = jax.tree.map(lambda x: x[1], mapped(p, q, np.float32([0.3, 0.6])))
         expected = CALLS[f](f, p[1], q[1], 0.6)
@@ -233,7 +231,7 @@ def test_export_with_a_symbolic_number_of_rows(f):
     table = jax.ShapeDtypeStruct(jax.export.symbolic_shape("rows, 3"), np.float32)
     exported = jax.export.deserialize(jax.export.export(jax.jit(call))(table, table).serialize())
     p, q = np.float32([P, Q])
-    for a, b in zip(quick_jit(exported.call)(p, q), call(p, q), strict=True):
+    for a, b in zip(jax.jit(exported.call)(p, q), call(p, q), strict=True):
         assert_allclose(a, b, rtol=1e-5, atol=1e-5)
 
 
@@ -255,7 +253,7 @@ def test_derivatives_match_finite_differences(f, x64):
         result = CALLS[f](f, P + h * direction[0], Q + h * direction[1], 0.63 + h)
         return sum((jnp.sin(x).sum() for x in floats(result)), 0.0 * h)
 
-    @quick_jit
+    @jax.jit
     def derive(h):
         (value, slope), (forward, bend) = jax.jvp(jax.value_and_grad(along), (h,), (1.0,))
         return jnp.array([value, slope, forward, bend])
