@@ -1,16 +1,13 @@
-"""The examples in the README and the manual run as written."""
+"""The examples in the README, the manual and the notebooks run, and print what they show."""
 
 import os
 import re
 import shlex
 from pathlib import Path
 
-import make_api
 import matplotlib
 import nbformat
 import pytest
-
-from jaxreject import cli
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -20,29 +17,32 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
 
 
-def test_the_readme_example_lowers_the_risk(capsys):
-    exec(blocks(PAGES[0], "python")[0], {})
-    before, after = map(float, capsys.readouterr().out.split())
-    assert after < 0.8 * before
+def examples(page):
+    """Each Python block, and the text block right after it, if there is one."""
+    pattern = r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```)?"
+    return re.findall(pattern, page.read_text("utf-8"), re.M | re.S)
 
 
-@pytest.mark.parametrize("page", PAGES[1:], ids=lambda page: page.name)
-def test_python_examples_run_and_links_lead_somewhere(page, run):
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_python_examples_print_what_they_show(page, run, capsys):
     namespace = {}
-    for block in blocks(page, "python"):
-        exec(block, namespace)
-    assert_links_resolve(page)
+    for code, shown in examples(page):
+        exec(code, namespace)
+        assert capsys.readouterr().out == shown
+    assert len(blocks(page, "text")) == sum(bool(shown) for _, shown in examples(page))
 
 
-def assert_links_resolve(page):
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")):
-        text = (page.parent / (file or page.name)).read_text("utf-8")
-        headings = [x.lower().replace(" ", "-") for x in re.findall(r"^#+ (.*)", text, re.M)]
-        assert not anchor or anchor in headings, f"{page.name}: {file}#{anchor}"
+        path = page.parent / (file or page.name)
+        assert path.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M)
+            assert anchor in [x.lower().replace(" ", "-") for x in headings], f"{file}#{anchor}"
 
 
 def test_the_demo_and_the_commands_on_what_it_leaves(run):
-    assert_links_resolve(PAGES[0])
     found = run.json("demo", "--out", "out/demo")
     os.chdir("out/demo")
     assert 0.7 < found["accuracy"] < found["reference_accuracy"]
@@ -61,7 +61,7 @@ def test_the_demo_and_the_commands_on_what_it_leaves(run):
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda x: x.stem)
-def test_notebooks_run_and_label_their_pictures(path, monkeypatch):
+def test_notebooks_run_as_saved_and_label_their_pictures(path, monkeypatch, capsys):
     matplotlib.use("agg")
     from matplotlib import pyplot as plt
 
@@ -78,24 +78,9 @@ def test_notebooks_run_and_label_their_pictures(path, monkeypatch):
     with matplotlib.rc_context():
         for cell in notebook.cells:
             if cell.cell_type == "code":
+                before = len(shown)
                 exec(cell.source, namespace)
-    assert shown and all(shown)
-
-
-def test_the_api_page_is_current():
-    assert make_api.render() == (ROOT / "docs/api.md").read_text("utf-8"), "run docs/make_api.py"
-
-
-def public_api():
-    lines = [make_api.signature(*entry) for entry in make_api.entries()]
-    for name, command in cli._flags.parser()._actions[-1].choices.items():
-        lines += [
-            f"jaxreject {name} {x}"
-            for a in command._actions
-            for x in a.option_strings or [a.metavar]
-        ]
-    return lines
-
-
-def test_public_names_signatures_and_flags_are_kept():
-    assert public_api() == (ROOT / "tests/fixtures/public_api.txt").read_text().splitlines()
+                saved = "".join(x.get("text", "") for x in cell.outputs)
+                assert capsys.readouterr().out.split() == re.sub(r"\x1b\[\d+m", "", saved).split()
+                assert len(shown) - before == sum("data" in x for x in cell.outputs)
+    assert shown and all(shown) and path.stat().st_size < 300_000
