@@ -14,6 +14,7 @@ _REACH = 80.0  # in log ratio
 _GAUSS = ((0.5 - 0.15**0.5, 5 / 18), (0.5, 8 / 18), (0.5 + 0.15**0.5, 5 / 18))
 _SIMPSON = ((0.0, 1 / 6), (0.5, 4 / 6), (1.0, 1 / 6))
 _MAX_KNOTS = 100_000
+_PART = 2048
 
 
 def from_weight(w: Callable[[Array], Array]) -> ProperLoss:
@@ -78,8 +79,9 @@ def _integral(fn: Callable[[Array], Array]) -> Callable[[Array], Array]:
 
 def _tabulate(fn: Callable[[Array], Array]) -> tuple[np.ndarray, np.ndarray]:
     def on_host(z: np.ndarray) -> np.ndarray:
-        # One padded length means one compilation, however the knots multiply.
-        values = np.asarray(fn(jnp.asarray(np.resize(z, 2 * _MAX_KNOTS))))[: z.size]
+        # Parts of one length mean one compilation, however the knots multiply.
+        parts = np.pad(z, (0, -z.size % _PART), "edge").reshape(-1, _PART)
+        values = np.concatenate([fn(jnp.asarray(x)) for x in parts])[: z.size]
         if not (values >= 0).all():
             ratio = np.exp(z[np.argmin(values >= 0)])
             raise ValueError(f"w must be at least 0 at every ratio, but is not at {ratio:.3g}")
