@@ -1,16 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := $(wildcard native/*)
-PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist worksteal
-KERNEL_TESTS := $(addprefix tests/test_,divergences.py scores.py metrics.py transforms.py) -k "divergences or scores or metrics"
+# Bytecode is written as the tests import it, which is quicker than compiling all that pip installs.
+PYTEST := OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -q -n 2 --dist worksteal
+KERNEL_TESTS := $(addprefix tests/test_,native.py divergences.py scores.py metrics.py transforms.py) -k "native or divergences or scores or metrics"
 
-.PHONY: demo docs test test-kernels lint
+.PHONY: demo docs test test-experiments test-kernels lint
 
 demo: .venv/.plain
 	$(BIN)/jaxreject demo --out out/demo
 
 test: .venv/.dev
 	$(PYTEST)
+
+# A quick run of each experiment, and the long simulations.
+test-experiments: .venv/.dev
+	$(PYTEST) experiments/checks
 
 # The accuracy and transform tests on each kernel, compiled as a user's program would be.
 test-kernels: .venv/.dev
@@ -32,7 +37,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.plain: pyproject.toml setup.py $(NATIVE) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --no-compile -e .
+	$(BIN)/python -m pip install --quiet -e .
 	touch $@
 
 .venv/.dev: pyproject.toml setup.py $(NATIVE) | $(BIN)/python
@@ -40,5 +45,5 @@ $(BIN)/python:
 	touch $@ .venv/.plain
 
 .venv/.docs: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --no-compile -e ".[docs]"
+	$(BIN)/python -m pip install --quiet -e ".[docs]"
 	touch $@

@@ -63,18 +63,6 @@ def test_a_metric_of_ones_own_on_rows_that_belong_together():
     assert_allclose((found.high - found.low) / 2, half, rtol=0.1)
 
 
-def test_intervals_keep_their_level_when_errors_are_rare():
-    rng = np.random.default_rng(0)
-    score = rng.random((200, 200))
-    error = rng.random(score.shape) < 0.02 * score  # two errors a sample, and an AUGRC of 1 / 300
-
-    def interval(score, error, key):
-        return metrics.bootstrap(metrics.augrc, {"a": score}, error, key=key, resamples=200)["a"]
-
-    found = jax.vmap(interval)(score, error, jax.random.split(KEY, 200))
-    assert ((found.low <= 1 / 300) & (found.high >= 1 / 300)).mean() >= 0.92
-
-
 @pytest.mark.parametrize(
     ("change", "message"),
     [

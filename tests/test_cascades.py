@@ -2,7 +2,6 @@
 
 import itertools
 
-import cascade_certificates
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -191,14 +190,6 @@ def test_the_frontier_is_held_out():
     price, loss, budget = cascades.frontier(stages, rng.random((300, 3)) < 0.5, key=KEY)
     assert loss.min() > 0.5 - 3 * 0.5 / np.sqrt(300)
     assert (np.diff(price) > 0).all() and (np.diff(loss) < 0).all() and price[0] == budget[0] == 1
-
-
-@pytest.mark.parametrize("name", cascade_certificates.CASES)
-def test_the_certificate_breaks_no_more_often_than_delta(name):
-    case = cascade_certificates.CASES[name]
-    case, draws = case._replace(rows=min(case.rows, 240)), 25
-    _, broken, _ = cascade_certificates.trial(case, draws)
-    assert broken * draws <= stats.binom.ppf(0.99, draws, cascade_certificates.DELTA)
 
 
 @pytest.mark.parametrize("rows", [45, 50])

@@ -56,38 +56,6 @@ def test_row_order_does_not_matter():
     )
 
 
-# The chance of an error at each of 1000 equally likely levels, and the score of each level.
-LEVELS = np.arange(1000)
-WORLDS = {
-    "distinct": (0.4 * LEVELS / 1000, None),
-    "tied": (np.array([0.02, 0.1, 0.185, 0.1, 0.5])[LEVELS // 200], LEVELS // 200),
-    "uninformative": (np.full(1000, 0.101), None),
-    "wavy": (0.1 + 0.09 * np.sin(LEVELS / 20), LEVELS // 50),
-}
-
-
-@pytest.mark.parametrize("world", WORLDS)
-@pytest.mark.parametrize("graded", [False, True])
-def test_the_certificate_is_broken_no_more_often_than_delta(world, graded):
-    chance, tied = WORLDS[world]
-    rng, broken, feasible = np.random.default_rng(0), 0, 0
-    draws = 200 if graded else 1000
-    for _ in range(draws):
-        level = rng.integers(1000, size=600)
-        score = level + rng.random(600) if tied is None else tied[level]
-        loss = rng.random(600) < chance[level] / (0.9 if graded else 1)
-        found = thresholds.certify(score, 0.9 * loss if graded else loss, 0.1, 0.1)
-        if found.feasible:
-            accepted = (
-                np.clip(found.threshold - LEVELS, 0, 1) if tied is None else tied < found.threshold
-            )
-            feasible += 1
-            broken += np.average(chance, weights=accepted) > 0.1
-    print(f"{world}: broken {broken} and feasible {feasible} of {draws}")
-    assert broken <= 0.1 * draws
-    assert feasible > draws / 2 or world in ("uninformative", "wavy")
-
-
 def test_bad_arguments():
     for arguments, message in [
         (([0], [2], 0.1), "loss must be between 0 and 1"),

@@ -18,22 +18,6 @@ from jaxreject.workflow._scoring import training
 KEY = jax.random.key(0)
 
 
-def test_fit_to_reference_approaches_the_joint_ratio():
-    def world(x):
-        return np.c_[x, -x] * 1.5, np.c_[x - 1, 1 - x] * 0.7 + np.c_[np.sin(2 * x), 0 * x]
-
-    grid = np.linspace(-3, 3, 301)
-    reference, logits = world(grid)
-    exact = jr.ideal.joint_log_ratio(reference, jr.losses.relative_log_loss(reference, logits), 2.0)
-    errors = []
-    for rows in (12, 4000):
-        x = np.random.default_rng(0).uniform(-3, 3, rows)
-        learned = deferral.fit_to_reference(x[:, None], *world(x), 2.0, key=KEY, max_steps=10_000)
-        errors.append(np.sqrt(np.mean((learned.score(grid[:, None]) + exact) ** 2)) / exact.std())
-    print("error over the spread of the log-ratio", errors)
-    assert errors[1] < min(0.15, errors[0] / 2)
-
-
 def test_learning_beats_confidence_only_where_the_expert_is_uneven(data):
     weak, dense, labels = (
         np.load(data / f"cifar10h/{x}.npy") for x in ("weak_probs", "densenet_probs", "labels")

@@ -7,7 +7,10 @@ from pathlib import Path
 
 import matplotlib
 import nbformat
+import numpy as np
+import oracles
 import pytest
+from safetensors.numpy import save_file
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -54,10 +57,25 @@ def test_the_demo_and_the_commands_on_what_it_leaves(run):
     )
     assert again["scores"] == found["scores"]
     lines = [x for page in PAGES for block in blocks(page, "sh") for x in block.splitlines()]
-    commands = [shlex.split(x, comments=True)[1:] for x in lines if x.startswith("jaxreject ")]
+    commands = [
+        shlex.split(x, comments=True)[1:]
+        for x in dict.fromkeys(lines)
+        if x.startswith("jaxreject ")
+    ]
     assert len(commands) >= 6
     for command in commands:
         assert run(*command)[0] == 0, command
+
+
+def test_the_command_for_a_language_models_tokens(run):
+    logits, labels, reference = oracles.outputs()
+    labels = np.where(np.arange(400) % 50 < 45, labels, -100)
+    arrays = {"model": logits, "labels": labels, "reference": reference, "hidden": logits[:, :2]}
+    batch = {name: x.reshape(8, 50, *x.shape[1:]).copy() for name, x in arrays.items()}
+    save_file(batch, "batch.safetensors")
+    (block,) = blocks(ROOT / "docs/experiments.md", "console")
+    found = run.json(*shlex.split(block.splitlines()[-1])[1:])
+    assert (found["rows"], found["loss"]) == (360, "log_loss") and "learned" in found["scores"]
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda x: x.stem)

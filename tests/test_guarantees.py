@@ -1,37 +1,13 @@
 """What a certificate or an interval promises holds in any order of rows and any precision."""
 
-import intervals
 import numpy as np
 import pytest
-import row_orders
 from numpy.testing import assert_array_equal
-from scipy import special, stats
+from scipy import special
 
 import jaxreject as jr
 from jaxreject import workflow
-from jaxreject.workflow._formats import lazy
 from jaxreject.workflow._judging import gaps
-
-
-def allowed(draws, delta):
-    """The share of draws that a valid guarantee breaks in, at most, but one time in a thousand."""
-    return stats.binom.isf(1e-3, draws, delta) / draws
-
-
-@pytest.mark.parametrize(
-    ("world", "rows", "order", "choice"),
-    [
-        ("flat", 400, "by label", "calibrate"),
-        ("flat", 400, "by label", "auto"),
-        ("flat", 150, "by score", "both"),
-        ("tied", 400, "shuffled", "plain"),
-        ("tied", 1500, "by label", "calibrate"),
-    ],
-)
-def test_the_certificate_holds_in_any_order_of_rows(monkeypatch, world, rows, order, choice):
-    monkeypatch.setattr(lazy, "CHUNK", 2**12)
-    share = row_orders.broken(world, rows, order, 100, **row_orders.CHOICES[choice])
-    assert share <= allowed(100, row_orders.DELTA)
 
 
 def test_the_order_within_a_tie_differs_from_sample_to_sample():
@@ -73,11 +49,6 @@ def test_a_threshold_parts_any_two_scores(score):
     score = np.float32(score)
     threshold = gaps.between(score, np.array([True, False]))
     assert jr.rejectors.reject(score, threshold).tolist() == [False, True]
-
-
-@pytest.mark.optimised
-def test_intervals_hold_when_errors_are_rare():
-    assert intervals.coverage(100_000, 0.001, 60, resamples=200).min() >= 1 - allowed(60, 0.05)
 
 
 def test_an_interval_has_width_even_where_no_error_was_seen():

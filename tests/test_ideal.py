@@ -35,18 +35,6 @@ def test_solvers_reach_the_kl_ratio_in_every_cell(solver):
         assert_allclose(value, -lam * log_z, rtol=1e-9)
 
 
-@pytest.mark.parametrize("alpha", [-1, 0, 0.5, 1.5, 2, 3])
-@pytest.mark.optimised
-def test_bisect_reaches_the_alpha_ratio(alpha):
-    log_p, loss = grid(256)
-    divergence = ideal.alpha_divergence(alpha)
-    for lam in LAMS:
-        found = ideal.bisect(log_p, loss, lam, divergence=divergence)
-        expected = ideal.log_ratio(log_p, loss, lam, divergence=divergence)
-        assert_allclose(found.log_ratio, expected, atol=1e-6, rtol=0)
-        assert found.converged
-
-
 def test_bisect_reaches_the_jensen_shannon_ratio():
     log_p, loss = grid(256)
     for lam in LAMS:
@@ -147,22 +135,6 @@ def test_converged_sees_one_tail_cell_and_a_short_run():
     found = ideal.descend(log_p, loss, 2.0, init=exact, max_steps=0)
     assert not found.converged
     assert_allclose(found.residual, 1e-6, rtol=1e-3)
-
-
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.optimised
-def test_converged_is_never_claimed_for_a_wrong_answer(dtype):
-    log_p, loss = (x.astype(dtype) for x in grid(64, 8.0))
-    for alpha in (-1.0, 0.5, 1.0, 1.5, 3.0):
-        divergence = ideal.alpha_divergence(alpha)
-        for lam in LAMS:
-            exact = ideal.log_ratio(np.float64(log_p), np.float64(loss), lam, divergence=divergence)
-            for solve in (ideal.descend, ideal.bisect, ideal.newton):
-                found = solve(log_p, loss, lam, divergence=divergence)
-                if found.converged:
-                    assert_allclose(
-                        found.log_ratio, exact, rtol=0, atol=1e-3 if dtype == np.float32 else 1e-7
-                    )
 
 
 def test_other_optimizers_and_infinite_losses():

@@ -3,7 +3,6 @@
 import json
 from pathlib import Path
 
-import in_use
 import jax
 import numpy as np
 import pandas as pd
@@ -222,12 +221,6 @@ def test_a_miss_rate_affords_the_errors_of_the_exact_test(run):
     assert stats.binom.cdf(missed, count, 0.1) <= 0.05 < stats.binom.cdf(missed + 1, count, 0.1)
     assert run("fit", *files, "--miss-rate", "1=0.001")[0] == 1
     assert "they are fine, fraud" in run.refusal("fit", *files, "--miss-rate", "other=0.1")
-
-
-@pytest.mark.parametrize("kind", ["shift", "groups", "miss rate"])
-def test_certificates_break_no_more_often_than_delta(kind):
-    broken, coverage = in_use.simulated(kind, 40)
-    assert broken * 40 <= stats.binom.ppf(0.99, 40, in_use.DELTA) and coverage > 0.2
 
 
 NAMED = pd.DataFrame(COSTS, NAMES, NAMES).iloc[[2, 0, 1], [1, 2, 0]]

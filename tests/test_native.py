@@ -15,7 +15,8 @@ from jaxreject._core import library, ranking
 SETS = library.load().sets
 REQUIRED = os.environ.get(library.VARIABLE) == "native"
 needs_native = pytest.mark.skipif(not SETS and not REQUIRED, reason="it was not built")
-each_set = pytest.mark.parametrize("chosen", SETS)
+# `make test-kernels` puts each instruction set in use in turn.
+set_in_use = pytest.mark.parametrize("chosen", [x for x in SETS if x == library.choose()[0]])
 ROWS = 77
 PLAIN = ("least_confidence", "entropy", "margin", "gini", "error_log_odds", "energy")
 
@@ -74,7 +75,7 @@ def defined(classes):
     return found | {"gradient": found["gradient"][..., :classes]}
 
 
-@each_set
+@set_in_use
 def test_every_width_matches_the_definition(chosen):
     for classes in (*range(1, 71), 127, 128, 129, 1001, 4099):
         found = compiled(chosen)(*sample(classes))
@@ -84,7 +85,7 @@ def test_every_width_matches_the_definition(chosen):
             assert_allclose(found[name], expected, 1e-4, atol, err_msg=f"{name}, {classes} classes")
 
 
-@each_set
+@set_in_use
 @pytest.mark.parametrize("classes", [3, 17, 129])
 def test_a_row_has_the_same_bits_among_any_others(chosen, classes):
     rows = np.random.default_rng(0).integers(ROWS, size=6001)

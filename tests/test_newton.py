@@ -87,12 +87,11 @@ def test_constraints_that_cannot_be_met(divergence):
 
 
 @pytest.mark.parametrize("constrained", [False, True])
-@pytest.mark.parametrize("alpha", [0.5, 2.5])
-def test_gradients_match_finite_differences(alpha, constrained):
+def test_gradients_match_finite_differences(constrained):
     log_p, loss = grid(6, 1.0)
     rng = np.random.default_rng(0)
     weights, features = rng.standard_normal(loss.shape), rng.standard_normal((*loss.shape, 2))
-    point = {"log_p": log_p, "loss": loss, "lam": 1.5, "alpha": alpha}
+    point = {"log_p": log_p, "loss": loss, "lam": 1.5}
     point |= {"features": features, "targets": np.array([0.2, -0.1])} if constrained else {}
 
     def summary(x):
@@ -106,12 +105,14 @@ def test_gradients_match_finite_differences(alpha, constrained):
         return (jnp.exp(found.log_ratio) * weights).sum() + found.objective, found.converged
 
     derive = jax.jit(jax.value_and_grad(summary, has_aux=True))
-    (_, converged), gradients = derive(point)
-    assert converged
-    for name, gradient in gradients.items():
-        step = 1e-6 * rng.standard_normal(gradient.shape)
-        up, down = (derive(point | {name: point[name] + s})[0][0] for s in (step, -step))
-        assert_allclose((gradient * step).sum(), (up - down) / 2, rtol=1e-5, err_msg=name)
+    for alpha in (0.5, 2.5):
+        point["alpha"] = alpha
+        (_, converged), gradients = derive(point)
+        assert converged
+        for name, gradient in gradients.items():
+            step = 1e-6 * rng.standard_normal(gradient.shape)
+            up, down = (derive(point | {name: point[name] + s})[0][0] for s in (step, -step))
+            assert_allclose((gradient * step).sum(), (up - down) / 2, rtol=1e-5, err_msg=name)
 
 
 def test_the_gradient_in_a_marginal_whose_constraints_repeat_the_mass():

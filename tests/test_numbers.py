@@ -8,7 +8,6 @@ import numpy as np
 import optax
 import oracles
 import pytest
-import solver_failures
 from flax import linen
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
@@ -35,12 +34,6 @@ def test_descend_is_right_or_says_that_it_is_not():
     assert not found.converged or np.allclose(
         np.exp(found.log_ratio), [11 / 9, 2 / 9, 0], atol=1e-3
     )
-
-
-@pytest.mark.optimised
-def test_no_solver_converges_on_a_wrong_answer():
-    for converged, wrong, _ in solver_failures.survey(1200).values():
-        assert wrong == 0 and converged > 900
 
 
 def test_an_answer_that_is_no_distribution_has_not_converged():

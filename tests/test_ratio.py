@@ -35,20 +35,6 @@ def error(estimate, x=TEST):
 
 
 @each_loss
-@pytest.mark.optimised
-def test_each_loss_recovers_a_gaussian_ratio_better_with_more_rows(loss):
-    p, q = gaussians(20_000)
-    few = np.arange(20_000) < 200
-    # Zero weights stand in for a small sample, so that one compilation serves both sizes.
-    small, large = (
-        ratio.fit(p, q, key=KEY, loss=loss, numerator_weights=w, denominator_weights=w)
-        for w in (few, few | True)
-    )
-    print(loss.name, error(small), error(large))
-    assert large.converged and error(large) < min(0.03, error(small) / 2)
-
-
-@each_loss
 def test_the_link_minimises_the_risk_and_extreme_scores_are_no_nan(loss, x64):
     low, high = loss.link(np.array([0.01, 0.99])).tolist()
     best = optimize.minimize_scalar(

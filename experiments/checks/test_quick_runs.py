@@ -11,7 +11,7 @@ import pytest
 import token_deferral
 from matplotlib.image import imread
 
-FOLDER = Path(__file__).resolve().parents[1] / "experiments"
+FOLDER = Path(__file__).resolve().parents[1]
 SCRIPTS = sorted(x.stem for x in FOLDER.glob("*.py") if "__main__" in x.read_text("utf-8"))
 DRAWING = ("learned_deferral", "marginal_and_joint")
 

@@ -1,0 +1,50 @@
+"""How the tests, the doctests and the experiments' checks are compiled."""
+
+import gc
+import os
+from pathlib import Path
+
+import jax
+import jaxlib
+import pytest
+
+MAPS = Path("/proc/self/maps")
+UNOPTIMISED = "jax_disable_most_optimizations"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--optimised", action="store_true", help="compile as a user's program does")
+
+
+def pytest_configure(config):
+    """Most tests run tiny arrays, so their time goes to tracing and compiling."""
+    gc.set_threshold(100_000, 50, 100)
+    if config.getoption("optimised"):
+        return
+    flags = ["--xla_cpu_parallel_codegen_split_count=1", "--xla_cpu_use_fusion_emitters=false"]
+    if jaxlib.__version__.startswith("0.10."):  # others may abort on a flag that they lack
+        os.environ.setdefault("XLA_FLAGS", " ".join(flags))
+    for name, value in ((UNOPTIMISED, True), ("jax_traceback_in_locations_limit", 0)):
+        jax.config.update(name, value)
+        os.environ[name.upper()] = str(value)
+
+
+@pytest.fixture(autouse=True)
+def optimised_if_marked(request):
+    before = jax.config.values[UNOPTIMISED]
+    jax.config.update(UNOPTIMISED, before and not request.node.get_closest_marker("optimised"))
+    yield
+    jax.config.update(UNOPTIMISED, before)
+
+
+def pytest_runtest_makereport(call):
+    """Compiled code holds memory mappings, and XLA crashes at Linux's limit of 65,530."""
+    if call.duration > 0.2 and MAPS.exists() and MAPS.read_bytes().count(b"\n") > 40_000:
+        jax.clear_caches()
+        gc.collect()
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
