@@ -1,7 +1,9 @@
 """How the tests, the doctests and the experiments' checks are compiled."""
 
+import functools
 import gc
 import os
+import time
 from pathlib import Path
 
 import jax
@@ -37,9 +39,14 @@ def optimised_if_marked(request):
     jax.config.update(UNOPTIMISED, before)
 
 
-def pytest_runtest_makereport(call):
+def pytest_runtest_setup():
     """Compiled code holds memory mappings, and XLA crashes at Linux's limit of 65,530."""
-    if call.duration > 0.2 and MAPS.exists() and MAPS.read_bytes().count(b"\n") > 40_000:
+    make_room(int(time.monotonic() / 5))
+
+
+@functools.cache  # counting them is slow, so it is done once in each period
+def make_room(period):
+    if MAPS.exists() and MAPS.read_bytes().count(b"\n") > 40_000:
         jax.clear_caches()
         gc.collect()
 

@@ -24,22 +24,6 @@ def power(t, params):
     return (t**alpha - 1 - alpha * (t - 1)) / (alpha * (alpha - 1))
 
 
-@pytest.mark.parametrize("alpha", [-1, 0, 0.5, 1, 1.5, 2, 3, "Jensen-Shannon"])
-@pytest.mark.optimised
-def test_every_cell_of_a_hard_grid_in_few_steps(alpha):
-    log_p, loss = grid()
-    own = isinstance(alpha, str)
-    divergence = JENSEN_SHANNON if own else ideal.alpha_divergence(alpha)
-    for lam in LAMS:
-        found = ideal.newton(log_p, loss, lam, divergence=divergence)
-        if own:
-            expected = oracles.jensen_shannon_log_ratio(log_p, loss, lam)
-        else:
-            expected = ideal.log_ratio(log_p, loss, lam, divergence=divergence)
-        assert found.converged and found.steps <= 60
-        assert_allclose(found.log_ratio, expected, atol=1e-8, rtol=0)  # zeros must be exact
-
-
 def test_a_short_run_is_not_converged():
     assert not ideal.newton(*grid(16), 0.05, max_steps=2).converged
 

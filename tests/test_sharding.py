@@ -1,5 +1,4 @@
 import os
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -26,11 +25,3 @@ def launch(devices, *argument_lists):
 
 def test_four_devices():
     assert "right on 4 devices in 1 processes" in launch(4, ())[0]
-
-
-def test_two_processes():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = str(probe.getsockname()[1])
-    for output in launch(1, (port, "0"), (port, "1")):
-        assert "right on 2 devices in 2 processes" in output

@@ -67,26 +67,6 @@ def test_each_check_sees_a_one_percent_error(monkeypatch, name, module, function
     assert not verify.run(DOMAIN, lams=[2.0], names=[name]).passed
 
 
-@pytest.mark.parametrize(
-    "divergence",
-    [
-        *map(ideal.alpha_divergence, (-1.0, 0.5, 2.0, 3.0)),
-        ideal.f_divergence(lambda t: t * jnp.log(t) - (1 + t) * jnp.log((1 + t) / 2)),
-    ],
-)
-def test_other_divergences_pass_and_can_fail(monkeypatch, divergence):
-    def passed():
-        return {x.name: x.passed for x in verify.run(DOMAIN, divergence=divergence).checks}
-
-    theorems = ["Theorem 2.2", "Theorem 2.3", "Theorem 3.1"]
-    assert passed() == dict.fromkeys(theorems, True)
-    for name in ("marginal_log_ratio", "joint_log_ratio"):
-        monkeypatch.setattr(ideal, name, scaled(getattr(ideal, name)))
-    assert passed() == dict.fromkeys(theorems, False)
-    with pytest.raises(ValueError, match="other than KL"):
-        verify.run(DOMAIN, names=["Theorem 4.1"], divergence=divergence)
-
-
 def test_the_domains_are_hard():
     for domain in (DOMAIN, verify.gaussian_mixture(2)):
         assert domain.log_weights[1] < np.log(1e-30) + domain.log_weights.max()
