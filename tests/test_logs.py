@@ -334,3 +334,9 @@ def test_a_persons_answers_follow_the_labels_numbering():
     swapped = pd.DataFrame({"1": CONFIDENCE, "0": 1 - CONFIDENCE})
     found = compare(swapped, 1 * (LABELS > 1), 1 * (EXPERT > 1))
     assert_allclose(found.reference_accuracy, ((LABELS > 1) == (EXPERT > 1)).mean())
+
+
+def test_a_log_without_roles_is_told_how_to_name_them(run, write):
+    write("log.csv", "p,graded", "0.9,True", "0.4,False")
+    for command in (("fit", "log.csv", "--risk", 0.2, "--out", "r.json"), ("compare", "log.csv")):
+        assert "FILE:confidence=A,correct=B" in run.refusal(*command)

@@ -24,7 +24,8 @@ NEEDS = {
     "score": "a log with a score, as FILE:score=COLUMN",
     "reference": "a reference with a value for every class; give --reference",
     "costs": "a matrix of costs; give --costs",
-    "losses": "to know when the model is wrong; give --labels or --reference",
+    "losses": "to know when the model is wrong; give --labels or --reference, or name a log's "
+    "columns, as FILE:confidence=A,correct=B",
     "more to learn from": "a reference or features; give --reference or --features",
     "two predictions": "a reference, and the prediction of each model; give --reference",
 }

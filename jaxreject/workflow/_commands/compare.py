@@ -116,7 +116,7 @@ def _compare(
     if data.judged_by is None:
         raise ValueError(
             "compare needs to know when the model is wrong; give --labels, --reference, or a log "
-            "with the role correct or loss"
+            "with the role correct or loss, as FILE:confidence=A,correct=B"
         )
     entries = [x for x in catalogue.available(data.at_hand) if learn or not x.fit]
     scored, warnings = training.cross_fitted(data, entries, settings, seed)
