@@ -1,7 +1,6 @@
 """A page as one HTML file that needs nothing else. Whatever a user's text holds, it stays text."""
 
 import base64
-import importlib.metadata
 import io
 import warnings
 from pathlib import Path
@@ -25,9 +24,7 @@ def save(page: Page, path: Path) -> None:
         finalize=_shown,
     )
     environment.filters["svg"] = _svg
-    text = environment.get_template("report.html").render(
-        page=page, version=importlib.metadata.version("jaxreject")
-    )
+    text = environment.get_template("report.html").render(page=page)
     with atomic(path) as file:
         file.write(text.encode())
 
