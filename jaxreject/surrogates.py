@@ -48,7 +48,7 @@ def one_vs_all(logits: ArrayLike, labels: ArrayLike, expert_correct: ArrayLike) 
     r"""The sum of each logit's own logistic loss, after Verma and Nalisnick.
 
     $$
-    -\sum_k m_k \log \sigma(z_k) + (1 - m_k) \log \sigma(-z_k)
+    -\sum_k \left( m_k \log \sigma(z_k) + (1 - m_k) \log \sigma(-z_k) \right)
     $$
 
     For a class, $m_k = [k = y]$; for deferral it is `expert_correct`. At the minimum the sigmoids

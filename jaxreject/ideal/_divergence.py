@@ -26,6 +26,7 @@ class Divergence:
 
 
 KL = Divergence()
+r"""The Kullback-Leibler divergence, with $f(t) = t \log t - t + 1$."""
 
 
 def alpha_divergence(alpha: ArrayLike) -> Divergence:

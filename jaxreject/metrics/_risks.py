@@ -185,7 +185,7 @@ def rejection_risk(
     r"""The mean loss when rejecting has a cost (Eq. 2).
 
     $$
-    \frac{1}{n} \sum_i (1 - r_i) \, \ell_i + c \, r_i
+    \frac{1}{n} \sum_i \left( (1 - r_i) \, \ell_i + c \, r_i \right)
     $$
 
     The loss of a fully rejected row is ignored, even if NaN or infinite.

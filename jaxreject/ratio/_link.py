@@ -112,7 +112,7 @@ def ratio_regret(
     r"""`regret` in terms of ratios: its mean over the denominator distribution is the regret.
 
     $$
-    (1 - \pi) \, B_g(o r, o \hat{r}), \quad o = \frac{\pi}{1 - \pi}
+    (1 - \pi) \, B_g(\omega r, \omega \hat{r}), \quad \omega = \frac{\pi}{1 - \pi}
     $$
 
     Here $g(r) = (1 + r) f(r / (1 + r))$ for the f of `regret`. Menon and Ong state the case prior =

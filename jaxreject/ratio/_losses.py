@@ -82,6 +82,7 @@ LOGISTIC = build(
     weight=lambda c: 1 / (c * (1 - c)),
     ratio_weight=lambda r: 1 / (r * (1 + r)),
 )
+r"""$\ell_\pm(v) = \log(1 + e^{\mp v})$, whose score is the log-odds."""
 EXPONENTIAL = build(
     "exponential",
     positive=lambda v: jnp.exp(-v),
@@ -91,6 +92,7 @@ EXPONENTIAL = build(
     weight=lambda c: (c * (1 - c)) ** -1.5 / 2,
     ratio_weight=lambda r: r**-1.5 / 2,
 )
+r"""$\ell_\pm(v) = e^{\mp v}$, whose score is half the log-odds."""
 SQUARE = build(
     "square",
     positive=lambda v: (1 - v) ** 2,
@@ -100,6 +102,7 @@ SQUARE = build(
     weight=lambda c: jnp.full_like(c, 8),
     ratio_weight=lambda r: 8 / (1 + r) ** 3,
 )
+r"""$\ell_\pm(v) = (1 \mp v)^2$, whose score is $2 \eta - 1$."""
 KLIEP = on_ratios(
     "KLIEP",
     positive=lambda v: -jnp.log(v),
@@ -107,6 +110,7 @@ KLIEP = on_ratios(
     weight=lambda c: 1 / (c * (1 - c) ** 2),
     ratio_weight=lambda r: 1 / r,
 )
+r"""$\ell_+(v) = -\log v$ and $\ell_-(v) = v$, whose score is the ratio."""
 LSIF = on_ratios(
     "LSIF",
     positive=lambda v: -v,
@@ -114,6 +118,7 @@ LSIF = on_ratios(
     weight=lambda c: (1 - c) ** -3.0,
     ratio_weight=jnp.ones_like,
 )
+r"""$\ell_+(v) = -v$ and $\ell_-(v) = v^2 / 2$, whose score is the ratio."""
 
 
 def power(alpha: float) -> ProperLoss:

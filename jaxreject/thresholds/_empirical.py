@@ -54,7 +54,7 @@ def for_cost(
     r"""The least threshold that minimises the rejection risk (Eq. 2) on these rows, exactly.
 
     $$
-    \text{argmin}_t \; \sum_i [s_i < t] \, \ell_i + [s_i \ge t] \, c
+    \text{argmin}_t \; \sum_i \left( [s_i < t] \, \ell_i + [s_i \ge t] \, c \right)
     $$
 
     Args:

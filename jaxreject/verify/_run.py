@@ -50,6 +50,7 @@ _MISPRINTS: dict[str, tuple[str, Callable[[], _case.Sides]]] = {
 }
 
 NAMES = (*_ON_DOMAINS, *_ON_OWN_GRIDS, *_IDENTITIES, *_MISPRINTS)
+"""The name of every check, as `run` takes them."""
 
 
 class Check(NamedTuple):

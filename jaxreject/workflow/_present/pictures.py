@@ -34,12 +34,12 @@ def comparison(result: Comparison) -> list[Picture]:
     axes = _axes(legend_rows=len(shown) / 2 + 2)
     plots.abstaining(axes, result, areas=False)
     axes.plot(0.8, shown[chosen].risk["0.8"], label=label(f"{chosen:.24} at 80%"), **CHOSEN)
-    caption = "Rows are accepted from the lowest score up. The star is the recommended score."
+    caption = "The least doubtful rows are accepted first. The star is the recommended score."
     found.append(_with_legend(axes, caption, title=plots.meanings(axes, "\n")))
     if result.cascades:
         axes = _axes(legend_rows=len(shown) / 2 + 2)
         plots.handing_over(axes, result, areas=False)
-        caption = "The rows with the highest scores are answered by the reference."
+        caption = "The most doubtful rows are answered by the reference."
         found.append(_with_legend(axes, caption, title=plots.meanings(axes, "\n")))
     return found
 
