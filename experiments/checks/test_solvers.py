@@ -1,18 +1,15 @@
 """Sweeps of the solvers over divergences and `lam`."""
 
-import jax.numpy as jnp
 import numpy as np
 import oracles
 import pytest
 import solver_failures
 from numpy.testing import assert_allclose
 from oracles import grid
-from test_newton import JENSEN_SHANNON
+from test_ideal import JENSEN_SHANNON, LAMS
 from test_verify import DOMAIN, scaled
 
 from jaxreject import ideal, verify
-
-LAMS = np.array([0.05, 0.5, 2, 100])
 
 
 @pytest.mark.parametrize("alpha", [-1, 0, 0.5, 1.5, 2, 3])
@@ -70,7 +67,7 @@ def test_every_cell_of_a_hard_grid_in_few_steps(alpha, x64):
     "divergence",
     [
         *map(ideal.alpha_divergence, (-1.0, 0.5, 2.0, 3.0)),
-        ideal.f_divergence(lambda t: t * jnp.log(t) - (1 + t) * jnp.log((1 + t) / 2)),
+        JENSEN_SHANNON,
     ],
 )
 def test_other_divergences_pass_and_can_fail(monkeypatch, divergence):

@@ -26,7 +26,7 @@ class Picture(NamedTuple):
 
 
 def comparison(result: Comparison) -> list[Picture]:
-    shown = {name: x for name, x in result.scores.items() if name not in (result.alike or {})}
+    shown = tables.distinct(result)
     result = result._replace(scores=shown)
     chosen = result.recommended or next(iter(shown))
     found = [_differences(result, chosen)] if len(shown) > 1 else []

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from jaxreject.verify import Report
 from jaxreject.workflow._judging.figures import verdict
 from jaxreject.workflow._rejector import Rejector
-from jaxreject.workflow._results import Comparison
+from jaxreject.workflow._results import Comparison, ScoreFigures
 
 _COVERAGE, _DEFERRED = "0.8", "0.3"  # the one of each that is shown
 _LOSSES = {"log_loss": "log-loss", "brier": "Brier loss", "logged": "loss", "costs": "cost"}
@@ -63,10 +63,14 @@ def one_threshold(result: Comparison) -> str:
     return f"With one threshold on {result.recommended} that accepts 80% of all rows"
 
 
+def distinct(result: Comparison) -> dict[str, ScoreFigures]:
+    return {name: x for name, x in result.scores.items() if name not in (result.alike or {})}
+
+
 def scores(result: Comparison) -> Table:
     """The scores from best to worst, without those that rank like another."""
     baseline = next(iter(result.scores))
-    shown = {name: x for name, x in result.scores.items() if name not in (result.alike or {})}
+    shown = distinct(result)
     table = Table(["Score", "Verdict", "AURC", "Difference", "AUGRC", "At 80%"], [], left=2)
     for name, x in sorted(shown.items(), key=lambda item: item[1].aurc):
         versus = x.versus_baseline["aurc"]
