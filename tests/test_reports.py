@@ -106,3 +106,30 @@ def test_what_is_missing_is_left_out(tmp_path):
     ):
         workflow.evaluate(rejector, MODEL, LABELS, REFERENCE, out=tmp_path)
         assert said in opened(tmp_path / "evaluation.html")[0].text
+
+
+LONG = "projects/shop/locations/europe-west4/models/{}/versions/2026-12-01-stable"
+
+
+@pytest.mark.parametrize(
+    ("pattern", "shown"),
+    [
+        ("a-maker/a-model-of-2026-{}", "a-maker/a-model-of-2026-{}"),
+        ("projects/shop/locations/europe-west4/models/{}", "projects/shop/loca...-west4/models/{}"),
+        (LONG, LONG),
+    ],
+)
+def test_models_whose_names_start_alike_are_each_drawn(tmp_path, pattern, shown):
+    sizes = "small", "large"
+    stages = list(zip(map(pattern.format, sizes), (1, 9), (MODEL, REFERENCE), strict=True))
+    workflow.cascade(stages, LABELS, within=0.1, report=tmp_path)
+    drawn = opened(tmp_path / "cascade.html")[1][0]
+    assert {f"{shown.format(x)} alone" for x in sizes} < set(drawn)
+
+
+def test_groups_whose_names_start_alike_are_told_apart(run, files, write):
+    names = [LONG.format(x) for x in ("small", "large")]
+    flags = "--labels", "y.npy", "--groups", write("g.csv", "group", *names * 200)
+    run("fit", "m.npy", "--labels", "y.npy", "--coverage", 0.8, "--out", "r.json")
+    _, out, _ = run("evaluate", "r.json", "m.npy", *flags, "--out", "o")
+    assert set(names) < set(out.split()) and set(names) < set(opened("o/evaluation.html")[1][-1])

@@ -1,6 +1,8 @@
 """Users' text, made safe to show."""
 
 import sys
+from collections import Counter
+from collections.abc import Iterable
 from typing import TextIO
 
 
@@ -13,6 +15,15 @@ def as_text(text: str, stream: TextIO | None = None) -> str:
     """With escapes for control characters, and for those that the stream cannot encode."""
     encoding = getattr(stream or sys.stdout, "encoding", None) or "utf-8"
     return printable(text).encode(encoding, "backslashreplace").decode(encoding)
+
+
+def shortened(names: Iterable[str], width: int) -> dict[str, str]:
+    """Each name, with dots for the middle of a long one. Those that would look alike stay whole."""
+    head = (width - 3) // 2
+    tail = width - 3 - head
+    short = {x: x if len(x) <= width else f"{x[:head]}...{x[-tail:]}" for x in names}
+    uses = Counter(short.values())
+    return {name: x if uses[x] == 1 else name for name, x in short.items()}
 
 
 def say(*lines: str, stream: TextIO | None = None) -> None:

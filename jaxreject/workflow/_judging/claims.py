@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxreject._core.text import shortened
 from jaxreject.workflow._inputs.grouping import Groups
 from jaxreject.workflow._judging import tallies
 
@@ -31,8 +32,9 @@ def contradictions(
         tail = _LEVEL / len(claims) / sum(len(x.names) for x in splits)
         for split in splits:
             own = tallies.means(claim.values, claim.rows, weights, split)
+            names = shortened(split.names, 60)
             for i in np.flatnonzero(_least(own, claim, tail) > claim.bound):
-                where = f" in group {split.names[i]:.60}" if split is groups else ""
+                where = f" in group {names[split.names[i]]}" if split is groups else ""
                 found.append(
                     f"{claim.what}{where} is {own.mean[i]:.4g}, but was certified to be at most "
                     f"{claim.bound:g}"

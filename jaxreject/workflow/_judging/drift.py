@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxreject._core.text import shortened
 from jaxreject.workflow._inputs.grouping import Groups
 from jaxreject.workflow._judging import gaps
 
@@ -73,9 +74,11 @@ def against(
         for now in [float(np.average(score < edge, weights=weights))]
     ]
     shares = _predicted(predicted, weights)
+    fitted = saved["predicted"] if predicted else {}
+    short = shortened((names.get(x, x) for x in fitted), 60)
     return found + [
-        Share("classes", f"predicted as {names.get(x, x):.60}", before, shares.get(x, 0.0))
-        for x, before in (saved["predicted"].items() if predicted else ())
+        Share("classes", f"predicted as {short[names.get(x, x)]}", before, shares.get(x, 0.0))
+        for x, before in fitted.items()
     ]
 
 

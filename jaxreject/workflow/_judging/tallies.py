@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxreject._core.text import shortened
 from jaxreject.workflow._inputs.grouping import Groups
 
 _TAIL = 0.025
@@ -124,7 +125,7 @@ def about_unequal(rows: Decided, groups: Groups | None, kind: str) -> list[str]:
 
 def listed(names: Sequence[str]) -> str:
     more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(f"{x:.60}" for x in names[:_MOST_NAMED]) + more
+    return ", ".join(shortened(names[:_MOST_NAMED], 60).values()) + more
 
 
 def _figures(parts: dict[str, Means], groups: Groups) -> dict[str, Figures]:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from jaxreject._core.text import shortened
 from jaxreject.workflow._present import tables
 from jaxreject.workflow._present.tables import Table
 from jaxreject.workflow._results import Evaluation
@@ -79,8 +80,8 @@ def _table(
     names = sorted(figures, key=lambda x: 1 if figures[x][by] is None else -figures[x][by])[:_SHOWN]
     some = f"; the {_SHOWN} highest of {len(figures)}" if len(figures) > _SHOWN else ""
     rows = [
-        [f"{x:.40}", str(figures[x]["rows"]), f"{figures[x]['coverage']:.2%}", *cells(figures[x])]
-        for x in names
+        [short, str(figures[x]["rows"]), f"{figures[x]['coverage']:.2%}", *cells(figures[x])]
+        for x, short in shortened(names, 40).items()
     ]
     return f"By {kind}{some}", Table([kind.capitalize(), "Rows", "Coverage", *titles], rows)
 

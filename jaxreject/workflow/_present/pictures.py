@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from jaxreject._core.text import shortened
 from jaxreject.plots._style import CHOSEN, COLOURS, label
 from jaxreject.workflow._present import plots, tables
 from jaxreject.workflow._rejector import Rejector
@@ -17,6 +18,8 @@ from jaxreject.workflow._router import Router
 
 _WIDTH = 5.4  # inches
 _MOST_BARS = 15
+_LONGEST_NAME = 24
+_LETTER = 0.08  # inches
 _BARS: dict[str, Any] = {"color": COLOURS[3], "capsize": 3, "linestyle": ""}
 
 
@@ -31,13 +34,14 @@ def comparison(result: Comparison) -> list[Picture]:
     chosen = result.recommended or next(iter(shown))
     found = [_differences(result, chosen)] if len(shown) > 1 else []
 
-    axes = _axes(legend_rows=len(shown) / 2 + 2)
+    axes = _axes()
     plots.abstaining(axes, result, areas=False)
-    axes.plot(0.8, shown[chosen].risk["0.8"], label=label(f"{chosen:.24} at 80%"), **CHOSEN)
+    star = label(f"{shortened(shown, _LONGEST_NAME)[chosen]} at 80%")
+    axes.plot(0.8, shown[chosen].risk["0.8"], label=star, **CHOSEN)
     caption = "The least doubtful rows are accepted first. The star is the recommended score."
     found.append(_with_legend(axes, caption, title=plots.meanings(axes, "\n")))
     if result.cascades:
-        axes = _axes(legend_rows=len(shown) / 2 + 2)
+        axes = _axes()
         plots.handing_over(axes, result, areas=False)
         caption = "The most doubtful rows are answered by the reference."
         found.append(_with_legend(axes, caption, title=plots.meanings(axes, "\n")))
@@ -45,7 +49,7 @@ def comparison(result: Comparison) -> list[Picture]:
 
 
 def cascade(router: Router) -> list[Picture]:
-    fitted, axes = router.fitted, _axes(legend_rows=len(router.names) / 2 + 1)
+    fitted, axes = router.fitted, _axes()
     plots.priced(axes, router)
     caption = "What each budget buys. The bars on the chosen router are 95% intervals"
     height, reach = fitted["loss"], None
@@ -101,7 +105,7 @@ def _differences(result: Comparison, chosen: str) -> Picture:
 
 
 def _operating_point(result: Evaluation, risk: float, words: str) -> Picture:
-    axes, curves, is_cascade = _axes(legend_rows=2), result.curves or {}, result.price is not None
+    axes, curves, is_cascade = _axes(), result.curves or {}, result.price is not None
     if result.price is not None:
         place, interval = result.price, result.price_interval
         axes.set(xlabel="Mean price a row", ylabel=f"{words} over all rows")
@@ -141,10 +145,12 @@ def _coverages(result: Evaluation, fitted: dict[str, Any]) -> Picture:
 def _intervals(
     figures: Mapping[str, tuple[Any, Any]], title: str, kind: str, percent: bool
 ) -> Axes:
-    axes = Figure(figsize=(_WIDTH, 1.2 + 0.3 * len(figures)), layout="constrained").add_subplot()
+    names = [label(x) for x in shortened(figures, _LONGEST_NAME).values()]
+    width = _WIDTH + _LETTER * max(0, max(map(len, names)) - _LONGEST_NAME)
+    axes = Figure(figsize=(width, 1.2 + 0.3 * len(figures)), layout="constrained").add_subplot()
     for place, (value, interval) in enumerate(figures.values()):
         axes.errorbar(value, place, xerr=_errors(value, interval), marker="o", **_BARS)
-    axes.set_yticks(range(len(figures)), [label(f"{name:.24}") for name in figures])
+    axes.set_yticks(range(len(figures)), names)
     axes.set(xlabel=title, ylabel=kind, ylim=(len(figures) - 0.5, -0.5))
     axes.xaxis.set_major_locator(MaxNLocator(5))
     if percent:
@@ -162,9 +168,8 @@ def _reach(accuracy: Any, rows: int) -> Any:
     return 1.96 * np.sqrt(np.maximum(accuracy * (1 - accuracy), 1 / rows) / rows)
 
 
-def _axes(legend_rows: float) -> Axes:
-    height = 3.9 + 0.22 * math.ceil(legend_rows)
-    return Figure(figsize=(_WIDTH, height), layout="constrained").add_subplot()
+def _axes() -> Axes:
+    return Figure(layout="constrained").add_subplot()
 
 
 def _picture(axes: Axes, caption: str) -> Picture:
@@ -173,6 +178,11 @@ def _picture(axes: Axes, caption: str) -> Picture:
 
 
 def _with_legend(axes: Axes, caption: str, title: str | None = None) -> Picture:
-    found = _picture(axes, caption)
-    plots.move_legend(found.figure, loc="outside lower center", ncols=2, title=title)
+    """The figure is sized to hold its legend."""
+    found, names = _picture(axes, caption), axes.get_legend_handles_labels()[1]
+    entry = 0.7 + _LETTER * max(map(len, names))
+    columns = 2 if 2 * entry < _WIDTH else 1
+    rows = math.ceil(len(names) / columns) + len((title or "").splitlines())
+    found.figure.set_size_inches(max(_WIDTH, entry), 3.9 + 0.22 * rows)
+    plots.move_legend(found.figure, loc="outside lower center", ncols=columns, title=title)
     return found

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from jaxreject import metrics, plots
+from jaxreject._core.text import shortened
 from jaxreject._policy.catalogue import CATALOGUE
 from jaxreject.workflow._formats.writing import atomic
 from jaxreject.workflow._present import cascades, tables
@@ -70,11 +71,12 @@ def priced(axes: Axes, router: Router) -> None:
     models = {
         x.name: fitted["stages"][x.name] for x in schema_of(router).stages if x.kind != "abstain"
     }
+    short = shortened(models, 40)
     curve = [[x[key] for x in fitted["frontier"]] for key in ("price", height)]
     plots.frontier(
         {"Cascades, on held-out rows": curve},
         ax=axes,
-        models={f"{name:.24}": (x["price"], x[height]) for name, x in models.items()},
+        models={short[name]: (x["price"], x[height]) for name, x in models.items()},
         chosen=(fitted["price"], fitted[height]),
     )
     better = "higher" if height == "accuracy" else "lower"
