@@ -40,6 +40,19 @@ assert not {"jax", "numpy"} & set(sys.modules)
     assert "error_log_odds" in python("-c", code).stdout
 
 
+@pytest.mark.parametrize("first, frozen", [("", True), ("import jax", False)])
+def test_garbage_is_still_collected_and_another_programs_is_left_alone(first, frozen):
+    code = f"""
+import gc
+{first}
+from jaxreject import cli
+before = gc.get_freeze_count()
+assert cli.main(["compare", "missing.npy"]) == 2
+print(gc.isenabled(), gc.get_freeze_count() > before)
+"""
+    assert python("-c", code).stdout == f"True {frozen}\n"
+
+
 def test_the_cache_changes_nothing_even_when_damaged(run):
     np.save("m.npy", oracles.outputs()[0])
     workflow.Rejector("entropy", 0.5, 4, "logits").save("r.json")

@@ -1,6 +1,7 @@
 """The command: arguments in, exit code out. 0: done; 1: a check or target failed; 2: bad input."""
 
 import contextlib
+import gc
 import os
 import signal
 import sys
@@ -19,7 +20,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = vars(_flags.parser().parse_args(argv))
         _compiling.configure(arguments["command"])
         with _unwinding_on_sigterm():
-            from jaxreject.cli import _running  # help and usage errors do not wait for JAX
+            with _collector_paused():
+                from jaxreject.cli import _running  # help and usage errors do not wait for JAX
 
             return _running.run(arguments.pop("command"), arguments.pop("json"), arguments)
     except BrokenPipeError:  # the reader, such as head, has all that it wants
@@ -30,6 +32,20 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """What JAX's modules define lives to the end, so searching it for garbage is time wasted."""
+    if "jax" in sys.modules or not gc.isenabled():  # the process is another program's
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @contextlib.contextmanager
