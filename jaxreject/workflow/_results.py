@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 
@@ -28,17 +29,8 @@ class ScoreFigures(NamedTuple):
     cascade_accuracy: dict[str, float]
 
 
-class Comparison(NamedTuple):
-    """The result of `compare`.
-
-    The first of `scores` is the baseline. For each score, `curves` holds (coverage, risk) and
-    `cascades` (share deferred, accuracy) as arrays of shape [2, points]. For a `loss` other than
-    "zero_one" the cascades hold the mean loss, which `cascade_loss` gives at three shares.
-    `judged_by` is "labels", "log" or "reference"; by the last, accuracy is agreement with it.
-    `alike` maps a score to an earlier one that ranks the rows much the same. `recommended` never
-    needs the reference. What a log cannot tell, such as the number of classes, is None.
-    `by_group` is for the recommended score, at the threshold that accepts 80% of all rows.
-    """
+class _ComparisonTuple(NamedTuple):
+    """Programs unpack these, so a new field goes on `Comparison` itself."""
 
     rows: int
     ignored_rows: int
@@ -51,6 +43,22 @@ class Comparison(NamedTuple):
     warnings: list[str]
     curves: dict[str, np.ndarray]
     cascades: dict[str, np.ndarray]
+
+
+class Comparison(_ComparisonTuple):
+    """The result of `compare`.
+
+    The first of `scores` is the baseline. For each score, `curves` holds (coverage, risk) and
+    `cascades` (share deferred, accuracy) as arrays of shape [2, points]. For a `loss` other than
+    "zero_one" the cascades hold the mean loss, which `cascade_loss` gives at three shares.
+    `judged_by` is "labels", "log" or "reference"; by the last, accuracy is agreement with it.
+    `alike` maps a score to an earlier one that ranks the rows much the same. `recommended` never
+    needs the reference. What a log cannot tell, such as the number of classes, is None.
+    `by_group` is for the recommended score, at the threshold that accepts 80% of all rows.
+
+    As a tuple it is its first eleven fields, `rows` to `cascades`; read the others by name.
+    """
+
     loss: str = "zero_one"
     judged_by: str = "labels"
     mean_loss: float | None = None
@@ -63,11 +71,36 @@ class Comparison(NamedTuple):
 
     def to_dict(self) -> dict[str, Any]:
         """The figures and the curves, as `--json` prints them."""
-        return self._asdict() | {
+        return self._named() | {
             "scores": {name: x._asdict() for name, x in self.scores.items()},
             "curves": {name: listed(x) for name, x in self.curves.items()},
             "cascades": {name: listed(x) for name, x in self.cascades.items()},
         }
+
+    def _named(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _COMPARISON_FIELDS}
+
+    def _replace(self, **changes: Any) -> "Comparison":  # type: ignore[override]
+        if unknown := changes.keys() - _COMPARISON_FIELDS:
+            raise ValueError(f"a Comparison has no field {', '.join(sorted(unknown))}")
+        return comparison_of(**self._named() | changes)
+
+
+_COMPARISON_FIELDS = (*Comparison._fields, *Comparison.__annotations__)
+
+
+def comparison_of(**fields: Any) -> Comparison:
+    """With the fields that are no part of the tuple."""
+    result = Comparison(*[fields.pop(name) for name in Comparison._fields])
+    vars(result).update(fields)
+    return result
+
+
+jax.tree_util.register_pytree_with_keys(
+    Comparison,
+    lambda x: ([(jax.tree_util.GetAttrKey(k), v) for k, v in x._named().items()], None),
+    lambda _, values: comparison_of(**dict(zip(_COMPARISON_FIELDS, values, strict=True))),
+)
 
 
 class Decisions(NamedTuple):

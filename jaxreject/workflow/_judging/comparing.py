@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxreject.workflow._judging import advice, diagnostics, figures
-from jaxreject.workflow._results import Comparison, ScoreFigures
+from jaxreject.workflow._results import Comparison, ScoreFigures, comparison_of
 from jaxreject.workflow._scoring.scored import ScoredRows
 
 
@@ -40,7 +40,7 @@ def compare(scored: ScoredRows, about: About, resamples: int, seed: int) -> Comp
     winners = [name for name in wins if wins[name] and name in cascades.loss]
     for_cascade = min(winners, key=lambda x: sum(cascades.loss[x].values()), default=None)
     recommended, recommendation = advice.recommend(scores, alike, for_cascade)
-    return Comparison(
+    return comparison_of(
         rows=loss.size,
         ignored_rows=0,
         classes=None,
