@@ -23,9 +23,12 @@ plugins:
           options:
             docstring_section_style: list
             docstring_options: { returns_multiple_items: false }
-            members_order: alphabetical
+            inherited_members: true
+            members_order: [__all__, source]
             separate_signature: true
             show_bases: false
+            show_if_no_docstring: true
+            show_labels: false
             show_root_heading: true
             show_source: false
             merge_init_into_class: true
