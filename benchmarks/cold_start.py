@@ -27,7 +27,7 @@ def main(folder: Path, cache: str) -> None:
         calls[name] = functools.partial(python, run, folder, "off")
         if name != "--help":
             calls[f"{name}, cached"] = functools.partial(python, run, folder, cache)
-    times = race(calls, rounds=3)
+    times = race(calls)
     print(processor(), "\n\n| Command | Seconds | Over importing JAX |\n|---|---|---|")
     for name, seconds in times.items():
         print(f"| {name} | {seconds:.1f} | {seconds / times['import jax']:.2f} |")
