@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose
 from jaxreject import deferral, ratio, workflow
 from jaxreject._policy import learned, network
 from jaxreject._policy.batch import Batch, Settings
+from jaxreject._policy.policy import Policy
 from jaxreject.ratio import _models, _samples
 from jaxreject.workflow._scoring import scored
 
@@ -106,3 +107,13 @@ def test_scores_on_disk_give_the_same_comparison(monkeypatch, extra):
     expected = workflow.compare(*oracles.outputs(), resamples=9, extra=extra).to_dict()
     monkeypatch.setattr(scored, "MOST_HELD", 0)
     assert workflow.compare(*oracles.outputs(), resamples=9, extra=extra).to_dict() == expected
+
+
+def test_the_two_learned_scores_are_compiled_once(caplog):
+    x = np.random.default_rng(0).standard_normal((77, 3), np.float32)
+    examples = learned.Examples(x, None, np.float32(x[:, 0] > 0), None, None)
+    fitted = Settings(network=learned.fit_to_losses(examples, Settings(), False, jax.random.key(0)))
+    with jax.log_compiles():
+        for name in ("learned", "learned_reference"):
+            Policy(name, fitted).score(Batch(logged=x[:, 0], features=x[:, 1:]))
+    assert caplog.text.count("Finished XLA compilation of jit(_score)") == 1

@@ -5,6 +5,7 @@ The command's help lists them, so their functions, and JAX, are imported only wh
 
 from __future__ import annotations
 
+import functools
 import pkgutil
 from collections.abc import Callable, Set
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -52,6 +53,7 @@ class Entry(NamedTuple):
         return "reference" in self.needs or (self.prefers_reference and has_reference)
 
 
+@functools.cache  # scores that share a function then share its compiled code
 def _function(name: str) -> Callable[..., Any]:
     return lambda *arguments: pkgutil.resolve_name(f"jaxreject.{name}")(*arguments)
 

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -32,7 +33,7 @@ class Policy:
 
     def score(self, batch: Batch) -> Array:
         # Compiled apart from the rest, so that fitting and deciding get the same bits.
-        score = functools.partial(_score, self.name, self.settings)
+        score = functools.partial(_score, CATALOGUE[self.name].compute, self.settings)
         batch = batch._replace(prediction=None)
         return edges.as_fitted(score, batch) if self.on_edge else score(batch)
 
@@ -66,6 +67,6 @@ def _cheapest(batch: Batch, settings: Settings) -> Array:
     return jnp.where(jnp.isnan(expected[..., 0]), -1, expected.argmin(-1)).astype(jnp.int32)
 
 
-@functools.partial(jax.jit, static_argnames="name")
-def _score(name: str, settings: Settings, batch: Batch) -> Array:
-    return CATALOGUE[name].compute(calibrated(batch, settings), settings).astype(jnp.float32)
+@functools.partial(jax.jit, static_argnames="compute")
+def _score(compute: Callable[[Batch, Settings], Array], settings: Settings, batch: Batch) -> Array:
+    return compute(calibrated(batch, settings), settings).astype(jnp.float32)
