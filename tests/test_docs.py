@@ -1,8 +1,11 @@
 """The examples in the README and the manual print what they show, and the notebooks run."""
 
+import importlib.metadata
 import os
 import re
 import shlex
+import sys
+import tomllib
 from pathlib import Path
 
 import matplotlib
@@ -33,6 +36,16 @@ def test_python_examples_print_what_they_show(page, run, capsys):
         exec(code, namespace)
         assert capsys.readouterr().out == shown
     assert len(blocks(page, "text")) == sum(bool(shown) for _, shown in examples(page))
+
+
+def test_examples_need_only_what_is_installed_with_the_library():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    installed = {project["name"], *(x.partition(">")[0] for x in project["dependencies"])}
+    code = "".join(x for page in PAGES for x in blocks(page, "python"))
+    imported = set(re.findall(r"^(?:import|from) (\w+)", code, re.M))
+    providers = importlib.metadata.packages_distributions()
+    needed = {providers[x][0] for x in imported - sys.stdlib_module_names}
+    assert needed and needed <= installed
 
 
 @pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
