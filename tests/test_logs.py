@@ -340,3 +340,10 @@ def test_a_log_without_roles_is_told_how_to_name_them(run, write):
     write("log.csv", "p,graded", "0.9,True", "0.4,False")
     for command in (("fit", "log.csv", "--risk", 0.2, "--out", "r.json"), ("compare", "log.csv")):
         assert "FILE:confidence=A,correct=B" in run.refusal(*command)
+
+
+def test_a_log_under_unknown_titles_is_told_both_ways_to_name_them(run, write):
+    rows = (f"{0.5 + i / 100},{i % 3 > 0},{100 + 7 * i}" for i in range(40))
+    write("log.csv", "model_conf,was_right,latency_ms", *rows)
+    refusal = run.refusal("fit", "log.csv", "--risk", 0.1, "--out", "r.json")
+    assert "confidence=A,correct=B" in refusal and "confidence=A,prediction=B" in refusal

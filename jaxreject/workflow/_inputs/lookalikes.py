@@ -34,7 +34,8 @@ def check_alike(sheet: Sheet, chosen: list[int], source: Source) -> None:
     if problem:
         raise ValueError(
             f"{sheet.table.name}: column {problem}; name the outputs as FILE:A,B or FILE:PREFIX*, "
-            "all as FILE:*, or a log's roles as FILE:confidence=A,prediction=B"
+            "all as FILE:*, or a log's roles as FILE:confidence=A,correct=B or "
+            "FILE:confidence=A,prediction=B"
         )
 
 
