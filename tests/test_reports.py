@@ -79,6 +79,14 @@ def test_a_cascade_and_its_evaluation(run, files):
     assert "Keep this cascade" in page.text and "Cascades, at fit" in drawn[0]
 
 
+def test_a_cascade_is_named_in_its_order_and_says_which_rows_were_counted(run, files):
+    stages = "--stage", "large", 9, "r.npy", "--stage", "small", 1, "m.npy", "--labels", "y.npy"
+    out = run("cascade", *stages, "--within", 0.1, "--report", "o")[1]
+    page, _ = opened("o/cascade.html")
+    assert "Ask small first" in out and "cascade of small, large" in page.select_one(".lead").text
+    assert all("its shares over the 240 that tested" in x for x in (out, page.text))
+
+
 @pytest.mark.parametrize(
     ("model", "labels", "lead"),
     [

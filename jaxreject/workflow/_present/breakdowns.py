@@ -64,7 +64,7 @@ def recommendation(result: Evaluation, kind: str) -> str:
 
 
 def verdict(result: Evaluation) -> list[str]:
-    lines = [f"Drifted: {x}" for x in result.drifts] or ["No drift was found."]
+    lines = [f"Drifted: {x}" for x in result.drifts] or ["No drift was found in the outputs."]
     lines += [f"Contradicted: {x}" for x in result.contradictions[:_SHOWN]]
     if result.judged_by is None:
         lines.append("Without labels the risk is unknown, and can change with no drift to see.")

@@ -45,6 +45,15 @@ def stages(router: Router) -> Table:
     return Table(header, rows)
 
 
+def stage_notes(fitted: dict[str, Any]) -> list[str]:
+    if fitted["measured_rows"] == fitted["rows"]:
+        return []
+    return [
+        f"Each model's {measure(fitted)} and price are over all rows, and its shares over the "
+        f"{fitted['measured_rows']} that tested the router."
+    ]
+
+
 def frontier(fitted: dict[str, Any]) -> Table:
     points = fitted["frontier"]
     shown = np.unique(np.linspace(0, len(points) - 1, _POINTS).round().astype(int))
@@ -57,7 +66,8 @@ def frontier(fitted: dict[str, Any]) -> Table:
 
 def recommendation(router: Router) -> str:
     fitted, baseline = router.fitted, router.fitted["baseline"]
-    used = [name for name, x in fitted["stages"].items() if x["called"]]
+    called = {name: x["called"] for name, x in fitted["stages"].items() if x["called"]}
+    used = sorted(called, key=lambda name: -called[name])  # a chain's own order
     if used == [baseline]:
         return f"Use {baseline} alone: nothing cheaper was found that meets the target."
     who = f"{used[0]} alone" if len(used) == 1 else f"the cascade of {', '.join(used)}"

@@ -68,7 +68,11 @@ def cascade(router: Router) -> Page:
         summary=[*cascades.about(router), " ".join(cascades.plan(router))],
         pictures=pictures.cascade(router),
         tables=[
-            Section("Each model alone, and its part in the router", cascades.stages(router)),
+            Section(
+                "Each model alone, and its part in the router",
+                cascades.stages(router),
+                cascades.stage_notes(fitted),
+            ),
             Section(cascades.FRONTIER, cascades.frontier(fitted)),
         ],
         guarantee=[cascades.guarantee(fitted), "The price is an estimate, and is never certified."],
@@ -101,4 +105,4 @@ def evaluation(result: Evaluation, saved: Rejector | Router) -> Page:
 def _certificate(saved: Rejector | Router) -> list[str]:
     if isinstance(saved, Router):
         return [cascades.guarantee(saved.fitted)] if saved.fitted.get("certified") else []
-    return tables.guarantee(saved)
+    return [f"{x}." for x in tables.guarantee(saved)]

@@ -79,7 +79,7 @@ def print_cascade(router: Router) -> None:
     fitted = router.fitted
     say(*tables.inputs(fitted["inputs"]), *cascades.about(router), "")
     print_table(cascades.stages(router))
-    say("", f"{cascades.FRONTIER}:", "")
+    say(*cascades.stage_notes(fitted), "", f"{cascades.FRONTIER}:", "")
     print_table(cascades.frontier(fitted))
     say("", *cascades.plan(router), cascades.guarantee(fitted))
 
