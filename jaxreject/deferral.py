@@ -80,8 +80,8 @@ def fit_to_reference(
         lam: One positive number.
         key: A JAX random key.
         weights: Not negative, `[...]`. Rows of weight 0, or with a NaN, are left out.
-        **options: For `ratio.fit`, whose model here defaults to "mlp", whose `loss` may also be
-            called `proper_loss`, and whose weights multiply these.
+        **options: For `ratio.fit`, whose model here defaults to "mlp", whose `loss` is
+            `proper_loss`, and whose weights multiply these.
 
     Returns:
         A `LearnedRejector`. If nothing could be learned, its score is constant and
@@ -160,10 +160,9 @@ def _fit(
     options: dict[str, Any],
 ) -> LearnedRejector:
     x = _rows(features, log_positive.shape)
-    if "proper_loss" in options:
-        if "loss" in options:
-            raise ValueError("loss and proper_loss are one option; give either")
-        options["loss"] = options.pop("proper_loss")
+    if "loss" in options:
+        raise ValueError("give the loss that trains the score as proper_loss")
+    options["loss"] = options.pop("proper_loss", ratio.LOGISTIC)
     logs = jnp.stack(
         [
             own.ravel() + _log_weights(name, options.pop(name, None), own)
@@ -194,12 +193,8 @@ def _rows(features: ArrayLike, inputs: tuple[int, ...]) -> Array:
 
 
 def _log_weights(name: str, given: ArrayLike | None, like: Array) -> Array | float:
-    if given is None:
-        return 0.0
-    weights = checks.same_shape(
-        **{name: checks.finite_non_negative(name, given), "the rows": like}
-    )[0]
-    return _log(weights.astype(like.dtype)).ravel()
+    weights = weighting.checked(given, like.shape, name)
+    return 0.0 if weights is None else _log(weights.astype(like.dtype)).ravel()
 
 
 def _log(weights: Array) -> Array:

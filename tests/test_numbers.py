@@ -186,12 +186,14 @@ def test_the_options_of_a_learned_rejector_are_honoured():
     assert_allclose(np.exp(-found.score(x)), [1.5, 0.5], rtol=1e-3)
     rng = np.random.default_rng(0)
     arguments = rng.random((50, 1)), *rng.normal(0, 3, (2, 50, 3)), 2.0
-    named, plain, default = (
+    named, logistic, default = (
         deferral.fit_to_reference(*arguments, **options, **loss).score(x)
-        for loss in ({"proper_loss": ratio.LSIF}, {"loss": ratio.LSIF}, {})
+        for loss in ({"proper_loss": ratio.LSIF}, {"proper_loss": ratio.LOGISTIC}, {})
     )
-    assert_array_equal(named, plain)
+    assert_array_equal(logistic, default)
     assert not np.array_equal(named, default)
+    with pytest.raises(ValueError, match="as proper_loss"):
+        deferral.fit_to_reference(*arguments, **options, loss=ratio.LSIF)
 
 
 class Convolutional(linen.Module):

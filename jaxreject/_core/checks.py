@@ -101,6 +101,16 @@ def values(name: str, x: Any, holds: Callable[[Any], Any], wanted: str) -> Array
     return result
 
 
+def each_row(
+    what: str, x: np.ndarray, fits: np.ndarray, wanted: str, place: Callable[[int], str]
+) -> None:
+    """On the host: name the first row that does not fit, by its `place`."""
+    if not fits.all():
+        row = int(fits.argmin())
+        held = "missing" if np.isnan(x.flat[row]) else f"{x.flat[row]:g}"
+        raise ValueError(f"{place(row)}: {what} is {held}, but must be {wanted}")
+
+
 def scalar(name: str, x: Array) -> Array:
     if x.ndim:
         raise ValueError(f"{name} must be one number, not shape {x.shape}; sweep it with jax.vmap")

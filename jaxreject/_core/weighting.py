@@ -1,5 +1,6 @@
 """Weights on rows. Their scale means nothing, and a row of weight 0 is absent."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -9,22 +10,30 @@ from jax import Array, lax
 from jaxreject._core import checks
 
 
-def checked(weights: Any, rows: tuple[int, ...]) -> Array | None:
+def checked(weights: Any, rows: tuple[int, ...], name: str = "weights") -> Array | None:
     """Scaled by a power of two, which keeps sums in range and those of whole numbers exact."""
     if weights is None:
         return None
-    found = checks.finite_non_negative("weights", weights)
-    if found.shape != rows:
-        raise ValueError(f"weights has shape {found.shape}; give one for each row, shape {rows}")
+    if (shape := checks.array(name, weights).shape) != rows:
+        raise ValueError(f"{name} has shape {shape}; give one for each row, shape {rows}")
     if checks.is_readable(weights):
-        host = np.asarray(weights, np.float64)
-        if not host.any():
-            raise ValueError("weights are all zero; give at least one row a weight")
+        host = on_host(weights, name)
         return jnp.asarray(np.ldexp(host, -np.frexp(host.max())[1]))
-    found = found.astype(jnp.promote_types(found.dtype, np.float32))
-    exponent = jnp.frexp(lax.stop_gradient(found).max())[1]
-    scale = jnp.ldexp(jnp.ones((), found.dtype), -jnp.clip(exponent, -120, 120))
-    return jnp.where(found == 0, 0, found * scale)
+    traced = checks.finite_non_negative(name, weights)
+    traced = traced.astype(jnp.promote_types(traced.dtype, np.float32))
+    exponent = jnp.frexp(lax.stop_gradient(traced).max())[1]
+    scale = jnp.ldexp(jnp.ones((), traced.dtype), -jnp.clip(exponent, -120, 120))
+    return jnp.where(traced == 0, 0, traced * scale)
+
+
+def on_host(weights: Any, name: str, place: Callable[[int], str] | None = None) -> np.ndarray:
+    """Checked, in float64. `place` says where a row lies, for the message."""
+    host = np.asarray(weights, np.float64)
+    fits = np.isfinite(host) & (host >= 0)
+    checks.each_row("weight", host, fits, "finite and at least 0", place or (lambda _: name))
+    if not host.any():
+        raise ValueError(f"{name}: every weight is 0; give at least one row a weight")
+    return host
 
 
 def cleared(weights: Array | None, name: str, x: Any, fill: float = 0) -> Any:

@@ -1,14 +1,13 @@
 """The cheapest cascade with a guarantee on its loss. docs/cascades.md gives the argument."""
 
 import math
-import statistics
 from typing import NamedTuple
 
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreject._core import checks
+from jaxreject._core import checks, inference
 from jaxreject.cascades import _problem
 from jaxreject.cascades._cascade import Cascade
 from jaxreject.cascades._fit import setting
@@ -117,7 +116,18 @@ def certified(problem: Problem, within: float, delta: float, baseline: int | Non
             break
         passed = cascade
     chosen = passed or claim.baseline or search.for_tradeoff(0.0).cascade
-    return _certificate(chosen, passed is not None, testing, claim, len(ordered))
+    outcome, other = testing.outcome(chosen), claim.baseline and testing.outcome(claim.baseline)
+    return Certificate(
+        chosen,
+        passed is not None,
+        float(outcome.price.mean()),
+        # These rows chose the cascade too, so the interval is one that holds for every candidate.
+        outcome.price_interval(inference.TAIL / (len(ordered) + 1)),
+        float(outcome.loss.mean()),
+        float(other.price.mean()) if other else None,
+        float(other.loss.mean()) if other else None,
+        testing.rows,
+    )
 
 
 def alone(problem: Problem, stage: int) -> Cascade:
@@ -162,35 +172,12 @@ def _spread(excess: np.ndarray, unseen: float = 1) -> float:
 
 def _passes(claim: _Claim, losses: tuple[np.ndarray, ...], floors: tuple[np.ndarray, ...]) -> bool:
     """Each pair is for the fitting rows, which choose the test, and the testing rows."""
-    from scipy import special
-
     (seen, new), (seen_floor, new_floor) = losses, floors
     if not seen_floor.any() and np.isin(seen, (0, 1)).all() and claim.within > 0:
         # The loss, rounded up, is at least the excess, so its exact test holds for that too.
-        errors = np.ceil(new).sum()
-        chance = special.betaincc(errors + 1, new.size - errors, claim.within)
-        return bool(errors < new.size and chance <= claim.delta)
+        chance = inference.binomial_tail(np.ceil(new).sum(), new.size, claim.within)
+        return bool(chance <= claim.delta)
     needed = -math.log(claim.delta)
     bet = math.sqrt(2 * needed / new.size) / _spread(seen - seen_floor)
     bet = min(bet, _LARGEST_BET / (1 - claim.within))
     return bool(np.log1p(bet * (claim.within - (new - new_floor))).cumsum().max() >= needed)
-
-
-def _certificate(
-    cascade: Cascade, feasible: bool, testing: Problem, claim: _Claim, candidates: int
-) -> Certificate:
-    loss, price = testing.outcome(cascade)
-    # These rows chose the cascade too, so the interval is one that holds for every candidate.
-    reach = statistics.NormalDist().inv_cdf(1 - 0.025 / (candidates + 1))
-    mean, error = float(price.mean()), reach * float(price.std()) / math.sqrt(price.size)
-    other = claim.baseline and testing.outcome(claim.baseline)
-    return Certificate(
-        cascade,
-        feasible,
-        mean,
-        (max(mean - error, 0.0), mean + error),
-        float(loss.mean()),
-        float(other.price.mean()) if other else None,
-        float(other.loss.mean()) if other else None,
-        testing.rows,
-    )

@@ -1,13 +1,12 @@
 """The rows that a cascade is fitted or tested on, as arrays on the host."""
 
-import hashlib
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
 
-from jaxreject._core import checks
+from jaxreject._core import checks, inference, seeding
 from jaxreject.cascades import _stages
 from jaxreject.cascades._cascade import Cascade, comparable, walk_in_chunks
 from jaxreject.cascades._rules import Chain, Learned
@@ -21,6 +20,11 @@ class Outcome(NamedTuple):
 
     loss: np.ndarray
     price: np.ndarray
+
+    def price_interval(self, tail: float = inference.TAIL) -> tuple[float, float]:
+        error = float(self.price.std()) / self.price.size**0.5
+        low, high = inference.normal_interval(float(self.price.mean()), error, tail)
+        return max(low, 0.0), high
 
 
 class Problem(NamedTuple):
@@ -85,11 +89,9 @@ def problem(stages: Stages, loss: Any, key: Array, worst: float | None = None) -
     checks.finite("loss", loss[~failed])
     worst = float(loss[~failed].max()) if worst is None else worst
     quoted = bool(np.ptp(held.price, axis=0).any())
-    found = Problem(held, np.where(failed, worst, loss), worst, scoreless, quoted)
-    # With the key alone, rows sorted by label would split much the same way in every sample.
-    digest = hashlib.sha256(np.asarray(jax.random.key_data(key)).tobytes())
-    digest.update(found.loss.tobytes() + np.nan_to_num(held.score).tobytes())
-    return found.at(np.random.default_rng(int.from_bytes(digest.digest())).permutation(found.rows))
+    unshuffled = Problem(held, np.where(failed, worst, loss), worst, scoreless, quoted)
+    rng = seeding.generator(key, unshuffled.loss, np.nan_to_num(held.score))
+    return unshuffled.at(rng.permutation(unshuffled.rows))
 
 
 def undominated(price: np.ndarray, loss: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxreject._core import checks
+from jaxreject._core import checks, weighting
 from jaxreject._core.numerics import promote, working_dtype
 
 _GAP = 10  # times the range of the other values
@@ -78,15 +78,10 @@ def as_rows(numerator: ArrayLike, denominator: ArrayLike) -> tuple[Any, Any, tup
 
 def weights(name: str, given: ArrayLike | None, sample: Array) -> Array:
     """Weights of mean 1, so that neither their scale nor a sample's size enters the ratio."""
-    if given is None:
+    scaled = weighting.checked(given, sample.shape[:1], name)
+    if scaled is None:
         return jnp.ones(len(sample), sample.dtype)
-    w = checks.finite_non_negative(name, given)
-    if w.shape != sample.shape[:1]:
-        raise ValueError(f"{name} has shape {w.shape}; give one for each of {len(sample)} rows")
-    if checks.is_readable(given) and not np.any(given):
-        raise ValueError(f"{name} are all zero")
-    w = w.astype(sample.dtype) / w.max().astype(sample.dtype)
-    return w / w.mean()
+    return scaled.astype(sample.dtype) / scaled.astype(sample.dtype).mean()
 
 
 def _keep_wide(name: str, x: Any) -> Any:

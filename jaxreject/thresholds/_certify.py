@@ -1,16 +1,14 @@
 """A threshold with a guarantee on its selective risk. docs/thresholds.md gives the argument."""
 
-import hashlib
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreject._core import checks, weighting
+from jaxreject._core import checks, inference, seeding, weighting
 from jaxreject._core.numerics import working_dtype
 
 
@@ -106,10 +104,8 @@ def thinned(chance: np.ndarray, columns: tuple[np.ndarray, ...], key: Array | No
     """The positions of the rows that are kept, by draws that no order of the rows can affect."""
     present = np.flatnonzero(chance)
     order = present[np.lexsort([x[present] for x in (chance, *columns)])]
-    digest = hashlib.sha256(
-        _key_bytes(key) + np.array([x[order] for x in (chance, *columns)]).tobytes()
-    )
-    draws = np.random.default_rng(int.from_bytes(digest.digest())).random(order.size)
+    held = np.array([x[order] for x in (chance, *columns)])
+    draws = seeding.generator(key, held).random(order.size)
     return order[draws < chance[order]]
 
 
@@ -178,17 +174,11 @@ def _sort(score: np.ndarray, loss: np.ndarray, dtype: np.dtype, key: Array | Non
         seen = np.where(np.abs(score) < np.finfo(dtype).tiny, 0, score).astype(dtype)
     score, loss, seen = (x[seen < np.inf] for x in (score, loss, seen))
     cuts = np.cumsum(np.unique(seen, return_counts=True)[1])
-    # Shuffling from a sorted order makes the result independent of the order given. A seed that
-    # did not depend on the rows would then move their errors to the same places in every sample.
+    # Shuffling from a sorted order makes the result independent of the order given.
     order = np.lexsort((loss, seen))
-    digest = hashlib.sha256(_key_bytes(key) + cuts.tobytes() + (loss[order] + 0.0).tobytes())
-    order = np.random.default_rng(int.from_bytes(digest.digest())).permutation(order)
+    order = seeding.generator(key, cuts, loss[order] + 0.0).permutation(order)
     order = order[np.argsort(seen[order], kind="stable")]
     return _Rows(score[order], np.cumsum(loss[order]), cuts, binary)
-
-
-def _key_bytes(key: Array | None) -> bytes:
-    return np.asarray(jax.random.key_data(jax.random.key(0) if key is None else key)).tobytes()
 
 
 def _starts(rows: int, risk: float, delta: float) -> set[int]:
@@ -219,10 +209,9 @@ def _p_value(rows: _Rows, count: np.ndarray, risk: float) -> np.ndarray:
     from scipy import special
 
     total = rows.total[count - 1]
-    errors = np.ceil(total)
-    binomial = np.where(errors < count, special.betaincc(errors + 1, count - errors, risk), 1.0)
+    binomial = inference.binomial_tail(np.ceil(total), count, risk)
     if rows.binary:
-        return np.asarray(binomial)
+        return binomial
     mean = np.minimum(total / count, risk)
     divergence = special.rel_entr(mean, risk) + special.rel_entr(1 - mean, 1 - risk)
     return np.minimum(np.exp(-count * divergence), math.e * binomial)

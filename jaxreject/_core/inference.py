@@ -1,0 +1,83 @@
+"""Statistical tests and intervals, on the host in float64. SciPy is imported when it is needed."""
+
+import statistics
+from typing import Any
+
+import numpy as np
+
+CLEAR = 2.5  # standard errors
+TAIL = 0.025  # on each side of a 95% interval
+_GLANCE = 200_000  # rows that are enough for a correlation
+_LEAST_KAPPA = 0.05  # Cohen's kappa below this is agreement by chance
+
+
+def binomial_tail(errors: Any, count: Any, rate: float) -> np.ndarray:
+    """The chance of at most so many errors in `count` rows that each err at this rate."""
+    from scipy import special
+
+    return np.where(errors < count, special.betaincc(errors + 1, count - errors, rate), 1.0)
+
+
+def binomial_interval(mean: Any, count: Any, tail: float = TAIL) -> tuple[Any, Any]:
+    """Clopper and Pearson's. It is exact for values of 0 and 1, and cautious for those between."""
+    from scipy import special
+
+    total = np.clip(mean, 0, 1) * count
+    low = special.betaincinv(total, count - total + 1, tail)
+    high = special.betaincinv(total + 1, count - total, 1 - tail)
+    return np.where(total > 0, low, 0), np.where(total < count, high, 1)
+
+
+def normal_interval(mean: Any, standard_error: Any, tail: float = TAIL) -> tuple[Any, Any]:
+    reach = statistics.NormalDist().inv_cdf(1 - tail) * standard_error
+    return mean - reach, mean + reach
+
+
+def fisher_test(share: float, rows: int, other_share: float, other_rows: int) -> float:
+    """The two-sided p-value of Fisher's exact test that two samples have one share."""
+    from scipy.stats import hypergeom
+
+    seen = round(other_share * other_rows)
+    law = hypergeom(rows + other_rows, round(share * rows) + seen, other_rows)
+    return float(2 * min(law.cdf(seen), law.sf(seen - 1)))
+
+
+def effective_rows(rows: int, weights: np.ndarray | None) -> float:
+    """The number of equally weighted rows that would tell as much."""
+    if weights is None:
+        return rows
+    scaled = weights / weights.max()
+    return float(scaled.sum() ** 2 / (scaled**2).sum())
+
+
+def centred_ranks(values: np.ndarray) -> np.ndarray:
+    """With mean 0, and one rank for each tie."""
+    _, tie, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return np.asarray(counts.cumsum() - counts / 2 - values.size / 2)[tie]
+
+
+def association(score: np.ndarray, loss: np.ndarray) -> float:
+    """How far higher scores go with higher losses, in standard errors of their rank correlation."""
+    step = max(1, score.size // _GLANCE)
+    ranks, loss = centred_ranks(score[::step]), loss[::step].astype(np.float64)
+    if np.ptp(ranks) == 0 or np.ptp(loss) == 0:
+        return 0.0
+    return float(np.corrcoef(ranks, loss)[0, 1] * np.sqrt(ranks.size))
+
+
+def agree_by_chance(
+    prediction: np.ndarray | None, truth: np.ndarray | None, score: np.ndarray
+) -> bool:
+    """Whether two sets of classes, from 0 and with -1 for none, look unrelated."""
+    if prediction is None or truth is None:
+        return False
+    size = max(prediction.max(), truth.max()) + 2
+    own, other = (np.bincount(x + 1, minlength=size) / x.size for x in (prediction, truth))
+    chance = float(own @ other)
+    # Allow for sampling noise, but not so much that a small, well-matched file is flagged.
+    noise = min(2 * np.sqrt(chance / max(1 - chance, 1e-9) / truth.size), 0.25)
+    if (prediction == truth).mean() - chance >= max(_LEAST_KAPPA, noise) * (1 - chance):
+        return False
+    # A good model of a rare class seldom predicts it, but is less sure where it occurs.
+    usual = prediction == own.argmax() - 1
+    return association(score[usual], (prediction != truth)[usual]) < CLEAR

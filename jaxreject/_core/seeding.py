@@ -1,0 +1,20 @@
+"""Random draws on the host that no order of the rows can anticipate."""
+
+import hashlib
+
+import jax
+import numpy as np
+from jax import Array
+
+
+def generator(key: Array | None, *arrays: np.ndarray) -> np.random.Generator:
+    """Seeded by a hash of the key and of the rows themselves.
+
+    With the key alone, rows sorted by label would be split much the same way in every sample, and
+    the two sides of a split would not be independent.
+    """
+    seed = bytes(8) if key is None else np.asarray(jax.random.key_data(key)).tobytes()
+    digest = hashlib.sha256(seed)
+    for array in arrays:
+        digest.update(array.tobytes())
+    return np.random.default_rng(int.from_bytes(digest.digest()))
