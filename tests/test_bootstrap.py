@@ -21,8 +21,9 @@ def assert_same_interval(found, low, high):
     assert_allclose([found.low, found.high], [low, high], atol=0.15 * (high - low))
 
 
+@pytest.mark.parametrize("transform", [lambda f: f, jax.jit], ids=["sorted once", "under jit"])
 @pytest.mark.parametrize("baseline", [None, "doubt"])
-def test_intervals_agree_with_scipy(baseline):
+def test_intervals_agree_with_scipy(baseline, transform):
     def statistic(doubt, informed, error):
         return oracles.aurc(informed, error) - (oracles.aurc(doubt, error) if baseline else 0)
 
@@ -30,7 +31,9 @@ def test_intervals_agree_with_scipy(baseline):
     true = stats.bootstrap(
         sample, statistic, paired=True, n_resamples=1000, method="percentile", rng=0
     )
-    found = metrics.bootstrap(metrics.aurc, SCORES, ERROR, key=KEY, baseline=baseline)
+    found = transform(
+        lambda: metrics.bootstrap(metrics.aurc, SCORES, ERROR, key=KEY, baseline=baseline)
+    )()
     assert_allclose(found["informed"].value, statistic(*sample), rtol=1e-5)
     assert_same_interval(found["informed"], *true.confidence_interval)
     assert (np.array(found["doubt"]) == 0).all() == bool(baseline)
@@ -39,7 +42,8 @@ def test_intervals_agree_with_scipy(baseline):
 def test_compare_gives_the_same_interval():
     found = metrics.bootstrap(metrics.aurc, SCORES, ERROR, key=KEY, baseline="doubt")["informed"]
     figures = workflow.compare(MODEL, LABELS, REFERENCE, learn=False).scores["expected_error"]
-    assert_same_interval(found, *(figures.versus_baseline["aurc"][x] for x in ("low", "high")))
+    expected = [figures.versus_baseline["aurc"][x] for x in ("difference", "low", "high")]
+    assert_allclose(found, expected, rtol=1e-4)
 
 
 def test_masked_rows_are_absent():

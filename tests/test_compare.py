@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from jaxreject import workflow
-from jaxreject.workflow._judging import resampling
+from jaxreject.metrics import _resampling
 
 MODEL, LABELS, REFERENCE = oracles.outputs()
 COMPARE = ("compare", "m.npy", "--labels", "y.npy", "--resamples", 20, "--no-learn")
@@ -148,7 +148,7 @@ def test_npz_keys(run):
 
 @pytest.mark.parametrize("most", [10_000, 500])
 def test_intervals_agree_with_scipys_paired_bootstrap(monkeypatch, most):
-    monkeypatch.setattr(resampling, "MAX_ROWS", most)
+    monkeypatch.setattr(_resampling, "MAX_ROWS", most)
     model, labels, reference = oracles.outputs(2000)
     found = (
         workflow.compare(model, labels, reference, learn=False).scores["kl"].versus_baseline["aurc"]

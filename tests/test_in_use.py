@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
 from jaxreject import metrics, thresholds, workflow
+from jaxreject.metrics import _resampling
 from jaxreject.workflow import Rejector
-from jaxreject.workflow._judging import resampling
 
 RNG = np.random.default_rng(0)
 NAMES = ["ant", "bee", "cat"]
@@ -53,12 +53,12 @@ def test_whole_weights_in_compare_are_repeated_rows():
 
 @pytest.mark.parametrize("most", [5000, 500])
 def test_weighted_intervals_have_the_spread_of_resampled_rows(monkeypatch, most):
-    monkeypatch.setattr(resampling, "MAX_ROWS", most)
+    monkeypatch.setattr(_resampling, "MAX_ROWS", most)
     rng = np.random.default_rng(1)
     weights, other = rng.lognormal(size=3000), DOUBT + 0.2 * rng.standard_normal(3000)
     scores = {"a": DOUBT, "b": other}
     own = np.random.default_rng(0)
-    moved = resampling.deviations(scores, ERROR * 1.0, "a", (0.8,), 500, own, weights)["b"]
+    moved = _resampling.deviations(scores.items(), ERROR * 1.0, weights, "a", (0.8,), 500, own)["b"]
 
     def difference(rows):
         def figures(score):

@@ -93,5 +93,7 @@ def test_intervals_keep_their_level_when_errors_are_rare():
     def interval(score, error, key):
         return metrics.bootstrap(metrics.augrc, {"a": score}, error, key=key, resamples=200)["a"]
 
-    found = jax.vmap(interval)(score, error, jax.random.split(KEY, 200))
-    assert ((found.low <= 1 / 300) & (found.high >= 1 / 300)).mean() >= 0.92
+    samples = score, error, jax.random.split(KEY, 200)
+    sorted_once = np.transpose([interval(*x) for x in zip(*samples, strict=True)])
+    for _, low, high in (jax.vmap(interval)(*samples), sorted_once):
+        assert ((low <= 1 / 300) & (high >= 1 / 300)).mean() >= 0.92

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +12,15 @@ from jax.typing import ArrayLike
 
 from jaxreject._core import checks, weighting
 from jaxreject._core.numerics import promote
+from jaxreject.metrics import _resampling, _risks, _summary
 
 _PROBES = 128  # rows tried as an error that the sample lacks
+# The metrics that `_resampling` knows: the coverages that it is to measure, and which figures.
+_RANKED: dict[Callable[..., Any], tuple[tuple[float, ...], Any]] = {
+    _risks.aurc: ((), 0),
+    _risks.augrc: ((), 1),
+    _summary.areas_and_risks: (_summary.COVERAGES, slice(None)),
+}
 
 
 class Interval(NamedTuple):
@@ -24,30 +31,8 @@ class Interval(NamedTuple):
     high: Array
 
 
-class Spread(NamedTuple):
-    """A figure, less the baseline's if any, and how far each resample moves it."""
-
-    value: Any
-    deviations: Any
-
-
-@runtime_checkable
-class SelfResampling(Protocol):
-    """A metric that knows a quicker way to its resamples than being called on each."""
-
-    def spreads(
-        self,
-        scores: Mapping[str, Any],
-        loss: Any,
-        weights: Any,
-        baseline: str | None,
-        resamples: int,
-        key: Array,
-    ) -> dict[str, Spread]: ...
-
-
 def bootstrap(
-    metric: Callable[..., ArrayLike] | SelfResampling,
+    metric: Callable[..., ArrayLike],
     scores: Mapping[str, ArrayLike],
     loss: ArrayLike,
     *,
@@ -63,6 +48,11 @@ def bootstrap(
     holds only the errors that were seen, and is too sure where those are few. So each is moved by
     one more error of random weight, which can carry an end past the metric's range. Resamples on
     which the metric is NaN are left out.
+
+    For `aurc` and `augrc` on concrete vectors, each score is sorted once on the host and a resample
+    only reweights its rows, which is many times as fast. Above 20,000 rows, their first-order
+    effects are then summed into 20,000 random bundles, and those are resampled. Under `jit` the
+    metric is called on each resample, so the same key gives other draws.
 
     Args:
         metric: A JAX function of (score, loss) that gives a number or an array, and that takes
@@ -83,8 +73,8 @@ def bootstrap(
         >>> from jaxreject import metrics
         >>> loss = jnp.arange(200) % 2
         >>> scores = {"oracle": loss, "blind": 0 * loss}
-        >>> found = bootstrap(metrics.aurc, scores, loss, key=jax.random.key(0), baseline="blind")
-        >>> print(f"{found['oracle'].value:.2f}", found["oracle"].high < 0)
+        >>> gaps = bootstrap(metrics.aurc, scores, loss, key=jax.random.key(0), baseline="blind")
+        >>> print(f"{gaps['oracle'].value:.2f}", gaps["oracle"].high < 0)
         -0.35 True
     """
     if not isinstance(scores, Mapping) or not scores:
@@ -93,57 +83,59 @@ def bootstrap(
         raise ValueError(f"baseline must be the name of a score, one of {list(scores)}")
     checks.count("resamples", resamples)
     checks.scalar("level", checks.open_share("level", level))
-    if isinstance(metric, SelfResampling):
-        spreads = metric.spreads(scores, loss, weights, baseline, resamples, key)
+
+    def arrays(name: str) -> tuple[Any, ...]:
+        return weighting.with_arrays(weights, **{f"the score {name!r}": scores[name], "loss": loss})
+
+    _, cleared, scaled = arrays(next(iter(scores)))
+    if cleared.ndim == 0:
+        raise ValueError("loss is one number; give one for each row")
+    # Inside the loops, the metric's own checks could give only NaN.
+    values = {name: _call(metric, *arrays(name)) for name in scores}
+    if baseline is not None:
+        values = {name: x - values[baseline] for name, x in values.items()}
+
+    seed = jax.random.key_data(key)
+    on_host = checks.is_readable([seed, level, cleared, *values.values()])
+    if metric in _RANKED and cleared.ndim == 1 and on_host and np.isfinite(cleared).all():
+        present = slice(None) if scaled is None else np.asarray(weights) > 0
+        coverages, wanted = _RANKED[metric]
+        spreads = _resampling.deviations(
+            ((name, np.asarray(promote(arrays(name)[0])[0])[present]) for name in scores),
+            np.asarray(promote(cleared)[0])[present],
+            None if scaled is None else np.asarray(weights, np.float64)[present],
+            baseline,
+            coverages,
+            resamples,
+            np.random.default_rng(np.asarray(seed)[::-1]),
+        )
+        deviations = {name: x[:, wanted].astype(values[name].dtype) for name, x in spreads.items()}
     else:
-        spreads = _spreads(metric, scores, loss, weights, baseline, resamples, key)
-    return {name: _percentiles(x, level) for name, x in spreads.items()}
+        rows_key, unseen_key = jax.random.split(key)
+        trials = {name: _try(metric, *arrays(name), rows_key, resamples) for name in scores}
+        if baseline is not None:
+            trials = {x: jax.tree.map(jnp.subtract, trials[x], trials[baseline]) for x in trials}
+        deviations = {name: _with_an_unseen_error(x, unseen_key) for name, x in trials.items()}
 
-
-def _percentiles(spread: Spread, level: float) -> Interval:
-    value, deviations = spread
-    xp = np if isinstance(deviations, np.ndarray) else jnp
-    shares = xp.asarray([(1 - level) / 2, (1 + level) / 2], deviations.dtype)
-    low, high = xp.nanquantile(deviations, shares, axis=0)
-    return Interval(value, value + low, value + high)
+    intervals = {}
+    for name, moved in deviations.items():
+        xp = moved.__array_namespace__()
+        shares = xp.asarray([(1 - level) / 2, (1 + level) / 2], moved.dtype)
+        low, high = xp.nanquantile(moved, shares, axis=0)
+        intervals[name] = Interval(values[name], values[name] + low, values[name] + high)
+    return intervals
 
 
 class _Trials(NamedTuple):
-    """A metric's value; and its changes on each resample, and with each probed row an error."""
+    """A metric's changes on each resample, and with each probed row an error."""
 
-    value: Array
     resampled: Array
     probed: Array
 
 
-def _spreads(
-    metric: Callable[..., Any],
-    scores: Mapping[str, ArrayLike],
-    loss: ArrayLike,
-    weights: ArrayLike | None,
-    baseline: str | None,
-    resamples: int,
-    key: Array,
-) -> dict[str, Spread]:
-    rows_key, unseen_key = jax.random.split(key)
-    trials: dict[str, _Trials] = {}
-    for name, score in scores.items():
-        arrays = weighting.with_arrays(weights, **{f"the score {name!r}": score, "loss": loss})
-        if arrays[0].ndim == 0:
-            raise ValueError("loss is one number; give one for each row")
-        if not trials:  # inside the loops, its own checks could give only NaN
-            _call(metric, *arrays)
-        trials[name] = _try(metric, *arrays, rows_key, resamples)
-    if baseline is not None:
-        trials = {
-            name: jax.tree.map(jnp.subtract, x, trials[baseline]) for name, x in trials.items()
-        }
-    return {name: _with_an_unseen_error(x, unseen_key) for name, x in trials.items()}
-
-
 def _call(metric: Callable[..., Any], score: Array, loss: Array, weights: Array | None) -> Array:
-    found = metric(score, loss) if weights is None else metric(score, loss, weights=weights)
-    return promote(jnp.asarray(found))[0]
+    value = metric(score, loss) if weights is None else metric(score, loss, weights=weights)
+    return value if metric in _RANKED else promote(jnp.asarray(value))[0]
 
 
 @functools.partial(jax.jit, static_argnames=("metric", "resamples"))
@@ -173,17 +165,16 @@ def _try(
 
     keys = jax.random.split(key, resamples + _PROBES)
     return _Trials(
-        value,
         lax.map(lambda key: resampled(key) - value, keys[:resamples]),
         lax.map(lambda key: probed(key) - value, keys[resamples:]),
     )
 
 
 @jax.jit
-def _with_an_unseen_error(trials: _Trials, key: Array) -> Spread:
+def _with_an_unseen_error(trials: _Trials, key: Array) -> Array:
     """Its reach is the typical change among the probed rows that make one."""
-    value, resampled, probed = trials
+    resampled, probed = trials
     total = jnp.nansum(jnp.abs(probed), 0)
     reach = jnp.nansum(probed**2, 0) / jnp.where(total == 0, 1, total)
-    weight = jax.random.laplace(key, resampled.shape[:1], value.dtype)
-    return Spread(value, resampled + jax.vmap(lambda x: x * reach)(weight))
+    weight = jax.random.laplace(key, resampled.shape[:1], resampled.dtype)
+    return resampled + jax.vmap(lambda x: x * reach)(weight)

@@ -1,15 +1,14 @@
-"""Resamples of a score's figures, with each ranking sorted only once.
+"""The bootstrap's resamples of figures that are sums along a ranking, which is sorted only once.
 
-The figures are [AURC, AUGRC, the risk at each coverage].
+The figures are [AURC, AUGRC, the risk at each of some coverages]. All of this runs on the host.
 """
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from jaxreject._core.ranking import Curve
 
@@ -43,30 +42,39 @@ def of_curve(curve: Curve, shares: np.ndarray) -> list[float]:
 
 
 def deviations(
-    scores: Mapping[str, np.ndarray],
+    scores: Iterable[tuple[str, np.ndarray]],
     loss: np.ndarray,
-    baseline: str,
+    weights: np.ndarray | None,
+    baseline: str | None,
     coverages: tuple[float, ...],
     resamples: int,
     rng: np.random.Generator,
-    weights: np.ndarray | None = None,
 ) -> dict[str, np.ndarray]:
-    """For each score, how far each resample moves its differences, as [resamples, figures]."""
-    resample = _by_rows if loss.size <= MAX_ROWS else _by_bundles
+    """How far each resample moves each score's figures, less the baseline's: [resamples, figures].
+
+    The scores are visited once, so they need not all be in memory.
+    """
     weights = None if weights is None else weights / weights.mean()
-    moved = resample(scores, loss, weights, coverages, resamples, rng)
-    # A resample holds only the losses that were seen, and where those are few it is too sure. So
-    # each has one more error, of random weight, in favour of either score.
+    worths, step = {}, max(1, loss.size // MAX_ROWS)
+
+    def visited() -> Iterator[np.ndarray]:
+        for name, score in scores:
+            worths[name] = _worth_by_row(score[::step], coverages)
+            yield score
+
+    resample = _by_rows if loss.size <= MAX_ROWS else _by_bundles
+    each = resample(visited(), loss, weights, coverages, resamples, rng)
+    moved = dict(zip(worths, each, strict=True))
     unseen = rng.laplace(size=(resamples, 1)) * (float(np.ptp(loss)) or 1)
     unseen *= 1 if weights is None else np.sqrt(np.mean(weights**2))
-    step = max(1, loss.size // MAX_ROWS)
-    own = _worth(scores[baseline][::step], coverages)
-    return {
-        name: moved[name]
-        - moved[baseline]
-        + unseen * _reach(_worth(score[::step], coverages) - own) / loss.size
-        for name, score in scores.items()
-    }
+    base, base_worth = (0, 0) if baseline is None else (moved[baseline], worths[baseline])
+    spreads = {}
+    for name, worth in worths.items():
+        # What one more error adds: to an area as a rule, and to a risk at most.
+        gap = worth - base_worth
+        reach = np.r_[np.sqrt(np.mean(gap[:2] ** 2, -1)), np.abs(gap[2:]).max(-1)]
+        spreads[name] = moved[name] - base + unseen * reach / loss.size
+    return spreads
 
 
 def _draws(size: int, resamples: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
@@ -75,17 +83,17 @@ def _draws(size: int, resamples: int, rng: np.random.Generator) -> Iterator[np.n
 
 
 def _by_rows(
-    scores: Mapping[str, np.ndarray],
+    scores: Iterable[np.ndarray],
     loss: np.ndarray,
     weights: np.ndarray | None,
     coverages: tuple[float, ...],
     resamples: int,
     rng: np.random.Generator,
-) -> dict[str, np.ndarray]:
+) -> list[np.ndarray]:
     """Each distinct ranking is sorted once: a resample only reweights its ties."""
-    ties = {name: np.unique(x, return_inverse=True)[1].tobytes() for name, x in scores.items()}
+    ties = [np.unique(x, return_inverse=True)[1].tobytes() for x in scores]
     shares = accepted_mass(coverages, loss.size, weights)
-    rankings = {x: np.frombuffer(x, np.intp) for x in ties.values()}
+    rankings = {x: np.frombuffer(x, np.intp) for x in ties}
     measures = [
         _counting(tie, loss, shares) if weights is None else _weighing(tie, loss, weights, shares)
         for tie in rankings.values()
@@ -95,9 +103,9 @@ def _by_rows(
     while some := list(itertools.islice(draws, _TOGETHER)):
         copies = np.stack(some, 1)
         parts.append([measure(copies) for measure in measures])
-    found: np.ndarray = np.concatenate(parts, 1)
-    moved = dict(zip(rankings, found[:, 1:] - found[:, :1], strict=True))
-    return {name: moved[x] for name, x in ties.items()}
+    figures: np.ndarray = np.concatenate(parts, 1)
+    moved = dict(zip(rankings, figures[:, 1:] - figures[:, :1], strict=True))
+    return [moved[x] for x in ties]
 
 
 def _weighing(
@@ -120,6 +128,8 @@ def _weighing(
 
 def _counting(tie: np.ndarray, loss: np.ndarray, shares: np.ndarray) -> _Measure:
     """Without weights a rank's worth is fixed, so only the ties that hold a loss are looked at."""
+    from scipy import sparse
+
     rows = np.arange(loss.size)
     lossy = np.unique(tie[loss != 0])
     # Stretch 2 i + 1 is the i-th such tie, and stretch 2 i is all that lies just before it.
@@ -143,19 +153,17 @@ def _counting(tie: np.ndarray, loss: np.ndarray, shares: np.ndarray) -> _Measure
 
 
 def _by_bundles(
-    scores: Mapping[str, np.ndarray],
+    scores: Iterable[np.ndarray],
     loss: np.ndarray,
     weights: np.ndarray | None,
     coverages: tuple[float, ...],
     resamples: int,
     rng: np.random.Generator,
-) -> dict[str, np.ndarray]:
+) -> list[np.ndarray]:
     bundle = rng.integers(MAX_ROWS, size=loss.size, dtype=np.int32).astype(np.int16)
-    effects = np.array(
-        [_bundled_effects(x, loss, weights, coverages, bundle) for x in scores.values()]
-    )
+    effects = np.array([_bundled_effects(x, loss, weights, coverages, bundle) for x in scores])
     moved = np.array([effects @ (weight - 1) for weight in _draws(MAX_ROWS, resamples, rng)])
-    return dict(zip(scores, moved.swapaxes(0, 1), strict=True))
+    return list(moved.swapaxes(0, 1))
 
 
 def _bundled_effects(
@@ -224,14 +232,8 @@ def _within_ties(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return np.repeat(means.astype(np.float32), counts)
 
 
-def _worth(score: np.ndarray, coverages: tuple[float, ...]) -> np.ndarray:
+def _worth_by_row(score: np.ndarray, coverages: tuple[float, ...]) -> np.ndarray:
     """The weight of each row's loss in each figure, as [figures, rows]."""
     order, counts = np.argsort(score), np.unique(score, return_counts=True)[1]
-    return np.array(list(_worths(counts, 1, np.arange(1, score.size + 1), coverages)))[
-        :, np.argsort(order)
-    ]
-
-
-def _reach(gaps: np.ndarray) -> np.ndarray:
-    """What one error adds to each difference: for an area as a rule, and for a risk at most."""
-    return np.r_[np.sqrt(np.mean(gaps[:2] ** 2, -1)), np.abs(gaps[2:]).max(-1)]
+    by_rank = np.array(list(_worths(counts, 1, np.arange(1, score.size + 1), coverages)))
+    return by_rank[:, np.argsort(order)]
