@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxreject._policy.outputs import LOG
-from jaxreject.workflow._formats.lazy import NoRows
+from jaxreject.workflow._formats.arrays import NoRows
 from jaxreject.workflow._inputs import align, answers, loading, pairing, panel, roles
 from jaxreject.workflow._inputs.dataset import Dataset, Model
 from jaxreject.workflow._inputs.options import Expected, ReadOptions

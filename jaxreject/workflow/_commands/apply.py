@@ -6,7 +6,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from jaxreject.workflow import _deciding
-from jaxreject.workflow._formats.lazy import NoRows
+from jaxreject.workflow._formats.arrays import NoRows
 from jaxreject.workflow._formats.writing import check_file, write_csv
 from jaxreject.workflow._inputs import loading, names, read
 from jaxreject.workflow._inputs.dataset import Dataset

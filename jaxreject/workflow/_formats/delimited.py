@@ -1,6 +1,10 @@
-"""CSV, TSV and whitespace tables. Each line is the header, a row, blank, or reported as skipped."""
+"""CSV, TSV and whitespace tables: where the rows start, and which line is the header.
+
+Each line is the header, a row, blank, or reported as skipped.
+"""
 
 import dataclasses
+import re
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import NamedTuple
@@ -9,11 +13,26 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jaxreject.workflow._formats import cells, decoding, dialect, layout, readings
-from jaxreject.workflow._formats.cells import Dialect, Grid
-from jaxreject.workflow._formats.layout import Layout
-from jaxreject.workflow._formats.lazy import NoRows
-from jaxreject.workflow._formats.table import Table, is_missing, listed_lines
+from jaxreject.workflow._formats import plaintext
+from jaxreject.workflow._formats.arrays import NoRows
+from jaxreject.workflow._formats.plaintext import (
+    HEAD_RECORDS,
+    Dialect,
+    Grid,
+    Record,
+    StrayQuote,
+    is_empty,
+    is_hashed,
+)
+from jaxreject.workflow._formats.table import Table, is_missing, listed_lines, looks_numeric
+
+
+class Layout(NamedTuple):
+    width: int
+    numeric: list[int]  # the columns of numbers
+    first: int  # the line at which the rows begin
+    titles: list[str] | None
+    above: list[Record]  # what stands before the rows, but for the header and blank lines
 
 
 class _File(NamedTuple):
@@ -33,12 +52,12 @@ def read(
     decimal: str | None,
 ) -> list[Table]:
     """Every way to read the file, the likeliest first; the other inputs' row counts choose."""
-    file = _File(str(path), decoding.read(path), is_title, fitted, header, decimal)
+    file = _File(str(path), plaintext.decode(path), is_title, fitted, header, decimal)
     named_csv = bool({".csv", ".tsv"} & {x.lower() for x in path.suffixes})
-    separator = dialect.separator(file.name, file.text, named_csv, decimal)
+    separator = plaintext.find_separator(file.name, file.text, named_csv, decimal)
     try:
         tables, joined = _read(file, Dialect(separator))
-    except cells.StrayQuote as error:
+    except StrayQuote as error:
         if not (literal := _read_literally(file, separator)):
             raise ValueError(error) from error
         return literal
@@ -70,66 +89,62 @@ def _read_literally(file: _File, separator: str) -> list[Table]:
 
 def _read(file: _File, written: Dialect) -> tuple[list[Table], int | None]:
     """The readings, and the line of a quoted cell that may have swallowed rows."""
-    head = dialect.head(file.name, file.text, written)
-    shape = layout.find(file.name, head, file.is_title, file.fitted)
+    head = plaintext.head(file.name, file.text, written)
+    layout = _find_layout(file.name, head, file.is_title, file.fitted)
     values = [
-        x for line, row in head if line >= shape.first and len(row) == shape.width for x in row
+        x for line, row in head if line >= layout.first and len(row) == layout.width for x in row
     ]
-    mark = dialect.decimal_mark(file.name, values, written.separator, file.decimal)
-    grid = cells.grid(file.name, file.text, written, shape.width)
+    mark = plaintext.decimal_mark(file.name, values, written.separator, file.decimal)
+    grid = plaintext.grid(file.name, file.text, written, layout.width)
     found = []
-    for start, warning in _starts(file.name, shape):
-        table = _rows(file.name, grid, shape, start)
+    for start, warning in _starts(file.name, layout):
+        table = _rows(file.name, grid, layout, start)
         table = dataclasses.replace(table, decimal=mark, warnings=(warning,) if warning else ())
-        found += _readings(table, shape, file)
-    joined = (x for x, raw in grid.spanning.items() if _joins_rows(raw, written.separator, shape))
+        found += _readings(table, layout, file)
+    joined = (x for x, raw in grid.spanning.items() if _joins_rows(raw, written.separator, layout))
     return found, next(joined, None)
 
 
-def _starts(name: str, shape: Layout) -> list[tuple[int, str | None]]:
+def _starts(name: str, layout: Layout) -> list[tuple[int, str | None]]:
     """The lines at which the rows may begin, each with its warning."""
-    even = [x for x in shape.above if len(x.cells) == shape.width]
-    blank = [x.line for x in even if all(is_missing(x.cells[i]) for i in shape.numeric)]
-    adjacent = [x.line for x in shape.above[-len(blank) :]] == blank
-    if blank and adjacent and shape.numeric and not shape.titles:
+    even = [x for x in layout.above if len(x.cells) == layout.width]
+    blank = [x.line for x in even if all(is_missing(x.cells[i]) for i in layout.numeric)]
+    adjacent = [x.line for x in layout.above[-len(blank) :]] == blank
+    if blank and adjacent and layout.numeric and not layout.titles:
         warning = f"{name}: {listed_lines(blank)} may be a row without values, but was skipped"
-        return [(shape.first, warning), (blank[0], None)]
-    full = [
-        x.line
-        for x in even
-        if shape.width > 1 and all(x.cells) and not dialect.is_hashed(x.cells[0])
-    ]
+        return [(layout.first, warning), (blank[0], None)]
+    full = [x.line for x in even if layout.width > 1 and all(x.cells) and not is_hashed(x.cells[0])]
     warning = f"{name}: {listed_lines(full)} has a cell for each column, but was skipped as a title"
-    return [(shape.first, warning if full else None)]
+    return [(layout.first, warning if full else None)]
 
 
-def _rows(name: str, grid: Grid, shape: Layout, start: int) -> Table:
+def _rows(name: str, grid: Grid, layout: Layout, start: int) -> Table:
     """The records from line `start` on, less the comments."""
     begin = int(np.searchsorted(grid.lines, start))
-    table = Table(name, shape.titles, [x[begin:] for x in grid.columns], grid.lines[begin:])
-    skipped, padded = [x.line for x in shape.above if x.line < start], []
+    table = Table(name, layout.titles, [x[begin:] for x in grid.columns], grid.lines[begin:])
+    skipped, padded = [x.line for x in layout.above if x.line < start], []
     for record in (x for x in grid.uneven if x.line >= start):
-        if not any(record.cells) or layout.is_comment(record.cells, shape.width, shape.numeric):
+        if not any(record.cells) or _is_comment(record.cells, layout.width, layout.numeric):
             skipped.append(record.line)
-        elif len(record.cells) < shape.width or any(record.cells[shape.width :]):
-            problem = f"{len(record.cells)} values, where most rows have {shape.width}"
+        elif len(record.cells) < layout.width or any(record.cells[layout.width :]):
+            problem = f"{len(record.cells)} values, where most rows have {layout.width}"
             if any(grid.separator in x or "\n" in x for x in record.cells):
-                raise cells.StrayQuote(f"{name}, line {record.line}: {problem}; is a quote stray?")
+                raise StrayQuote(f"{name}, line {record.line}: {problem}; is a quote stray?")
             raise ValueError(f"{name}, line {record.line}: {problem}")
         else:
             padded.append(record)
     table = dataclasses.replace(_with_rows(table, padded), skipped=tuple(skipped))
     assert table.lines is not None
-    is_hashed = pc.starts_with(table.columns[0], "#")
-    hashed = np.flatnonzero(is_hashed)
+    hashes = pc.starts_with(table.columns[0], "#")
+    hashed = np.flatnonzero(hashes)
     if not hashed.size:
         return table
-    found = zip(hashed, *(x.filter(is_hashed).to_pylist() for x in table.columns), strict=True)
-    comments = [i for i, *row in found if layout.is_comment(row, shape.width, shape.numeric)]
-    return readings.without(table, table.lines[comments]) if comments else table
+    found = zip(hashed, *(x.filter(hashes).to_pylist() for x in table.columns), strict=True)
+    comments = [i for i, *row in found if _is_comment(row, layout.width, layout.numeric)]
+    return _without(table, table.lines[comments]) if comments else table
 
 
-def _with_rows(table: Table, more: list[cells.Record]) -> Table:
+def _with_rows(table: Table, more: list[Record]) -> Table:
     """With the rows that have stray separators at their end put back in their places."""
     if not more or table.lines is None:
         return table
@@ -144,21 +159,21 @@ def _with_rows(table: Table, more: list[cells.Record]) -> Table:
     return dataclasses.replace(table, columns=columns, lines=lines[order])
 
 
-def _readings(table: Table, shape: Layout, file: _File) -> list[Table]:
+def _readings(table: Table, layout: Layout, file: _File) -> list[Table]:
     assert table.lines is not None
     if not table.lines.size:
         raise NoRows(f"{table.name} has a header but no rows")
     # A row with no value is NaN as pandas writes it, or else a spreadsheet's blank row or comment.
     hashed = np.asarray(pc.starts_with(table.columns[0], "# "))
-    if shape.numeric and hashed.any():
-        hashed = hashed & cells.is_empty([table.columns[i] for i in shape.numeric])
-    optional = table.lines[cells.is_empty(table.columns) | hashed]
+    if layout.numeric and hashed.any():
+        hashed = hashed & is_empty([table.columns[i] for i in layout.numeric])
+    optional = table.lines[is_empty(table.columns) | hashed]
     found = [table]
     if not table.names:
-        found = readings.by_first_row(table, shape.numeric, file.header, file.is_title)
-    found = [y for x in found for y in readings.by_repeated_header(x)]
+        found = _by_first_row(table, layout.numeric, file.header, file.is_title)
+    found = [y for x in found for y in _by_repeated_header(x)]
     if optional.size:
-        found += [readings.without(x, optional) for x in found]
+        found += [_without(x, optional) for x in found]
     return [_trimmed(x) for x in found]
 
 
@@ -166,7 +181,7 @@ def _trimmed(table: Table) -> Table:
     """Without the nameless, empty columns that stray separators leave at either side."""
 
     def is_used(i: int) -> bool:
-        return bool(table.names and table.names[i]) or not cells.is_empty([table.columns[i]]).all()
+        return bool(table.names and table.names[i]) or not is_empty([table.columns[i]]).all()
 
     every = range(len(table.columns))
     first, last = (next(filter(is_used, x), 0) for x in (every, reversed(every)))
@@ -176,12 +191,228 @@ def _trimmed(table: Table) -> Table:
     )
 
 
-def _joins_rows(raw: str, separator: str, shape: Layout) -> bool:
+def _joins_rows(raw: str, separator: str, layout: Layout) -> bool:
     """Whether the first and the last line of a record would each be a row, but for the quotes."""
     lines = raw.rstrip("\n").split("\n")
     ends = [x.split(None if separator == " " else separator) for x in (lines[0], lines[-1])]
     return all(
-        len(row) == shape.width
-        and all(layout.is_data([row[i]]) or not row[i].strip() for i in shape.numeric)
+        len(row) == layout.width
+        and all(_is_data([row[i]]) or not row[i].strip() for i in layout.numeric)
         for row in ends
     )
+
+
+def _find_layout(
+    name: str, head: list[Record], is_title: Callable[[str], bool], fitted: Collection[str]
+) -> Layout:
+    """`is_title` knows some cells of a header, and `fitted` are titles that are expected."""
+    width = plaintext.usual_width(head)
+    if not width:
+        raise NoRows(f"{name} holds no rows")
+    even = [x for x in head if len(x.cells) == width and any(map(str.strip, x.cells))]
+    numeric = _numeric_columns([x.cells for x in even], width)
+
+    def known(record: Record) -> int:
+        return sum(is_title(x.strip()) or x.strip() in fitted for x in record.cells)
+
+    first = (
+        _first_numbers(name, even, numeric)
+        if numeric
+        else _first_words(name, even, is_title, fitted)
+    )
+    above = [x for x in head if x.line < first]
+    header = _header(above, width, numeric, known)
+    if header:
+        first = header.line + 1
+    above = [x for x in above if x.line < first and x is not header]
+    _check_no_data(name, [*above, *([header] if header else [])], width)
+    return Layout(width, numeric, first, header and _titles(header.cells, width), above)
+
+
+def _is_whole(cell: str) -> bool:
+    return bool(re.fullmatch(r"-?\d+", cell.strip()))
+
+
+def _is_data(cells: list[str]) -> bool:
+    return any(map(str.strip, cells)) and all(looks_numeric(x) or is_missing(x) for x in cells)
+
+
+def _is_comment(cells: list[str], width: int, numeric: list[int]) -> bool:
+    """A line that starts with a hash is still a row if it has a number where the rows have one."""
+    if not is_hashed(cells[0]):
+        return False
+    if len(cells) != width or 0 in numeric:
+        return True
+    values = [cells[i] for i in numeric if not is_missing(cells[i])]
+    return bool(values) and not any(map(looks_numeric, values))
+
+
+def _numeric_columns(rows: list[list[str]], width: int) -> list[int]:
+    """By the later rows, which are surely no titles."""
+    rows = [x for x in rows if not is_hashed(x[0]) or any(map(looks_numeric, x[1:]))]
+
+    def is_numeric(i: int) -> bool:
+        held = [x[i] for x in rows[len(rows) > 1 :] if not is_missing(x[i]) and not is_hashed(x[i])]
+        later = held[len(held) // 2 :][-10:]
+        return 2 * sum(map(looks_numeric, later)) > len(later)
+
+    return [i for i in range(width) if is_numeric(i)]
+
+
+def _first_numbers(name: str, even: list[Record], numeric: list[int]) -> int:
+    for line, cells in even:
+        if _is_data([cells[i] for i in numeric]):
+            return line
+    raise ValueError(f"{name} has no row of numbers")
+
+
+def _first_words(
+    name: str, even: list[Record], is_title: Callable[[str], bool], fitted: Collection[str]
+) -> int:
+    """In a table without numbers, only a known title shows the header."""
+    plain = [x for x in even if not is_hashed(x.cells[0])] or even
+    alone = len(even) == 1
+    for line, cells in plain[: min(10, len(even) - 1) or 1]:
+        titles = [x.strip() for x in cells]
+        if any(map(is_title, titles)) or (fitted and set(fitted) <= set(titles)):
+            return line + 1
+    if alone and len(even[0].cells) > 1:
+        raise NoRows(f"{name} has no row of numbers")
+    return next((line for line, cells in plain if all(cells[1:])), plain[0].line)
+
+
+def _header(
+    above: list[Record], width: int, numeric: list[int], known: Callable[[Record], int]
+) -> Record | None:
+    """The last line that could be one, unless an earlier line has more of the known titles."""
+
+    def has_titles(record: Record) -> bool:
+        titles = _titles(record.cells, width)
+        return titles is not None and not (numeric and all(is_missing(titles[i]) for i in numeric))
+
+    able = [x for x in above if has_titles(x)]
+    if numeric == [0]:  # it may be pandas' index, which has no title
+        able += [x for x in above[-1:] if _is_indexed(x, width) and (known(x) or not able)]
+    able = [x for x in able if not is_hashed(x.cells[0]) or known(x)] or able
+    if not able:
+        return None
+    best = max(reversed(able), key=known)
+    # What follows an unknown header must be rows or comments, or else it was a title.
+    later = [x.cells for x in above if x.line > best.line and any(map(str.strip, x.cells))]
+    fits = all(len(x) == width or is_hashed(x[0]) for x in later)
+    return best if known(best) or (fits and not (later and is_hashed(best.cells[0]))) else None
+
+
+def _is_indexed(record: Record, width: int) -> bool:
+    return len(record.cells) == width > 1 and not record.cells[0] and all(record.cells[1:])
+
+
+def _titles(cells: list[str], width: int) -> list[str] | None:
+    cells = [x.strip() for x in cells]
+    commented = cells[0].startswith("#") and cells[0] != "#"
+    if commented or (cells[0] == "#" and len(cells) == width + 1):  # numpy.savetxt's header
+        cells = [x for x in (cells[0][1:].strip(), *cells[1:]) if x]
+    if len(cells) == width - 1 > 1 and not commented:  # R leaves out the row names' cell
+        cells = ["", *cells]
+    while len(cells) > width and not cells[-1]:
+        cells.pop()
+    return cells if len(cells) == width and any(cells[width > 1 :]) else None
+
+
+def _check_no_data(name: str, above: list[Record], width: int) -> None:
+    for line, cells in above:
+        fractional = any(looks_numeric(x) and not _is_whole(x) for x in cells)
+        if not is_hashed(cells[0]) and (
+            _is_data(cells) or (fractional and len(cells) >= width - 1)
+        ):
+            raise ValueError(
+                f"{name}, line {line}: neither a header nor a row of {width} values like the rest"
+            )
+
+
+def _by_first_row(
+    table: Table, numeric: list[int], header: bool | None, is_title: Callable[[str], bool]
+) -> list[Table]:
+    """For a table whose first row looks like the others, but may be a header."""
+    assert table.lines is not None
+    first, later = _head(table)
+    headed = dataclasses.replace(
+        table, names=first, columns=[x[1:] for x in table.columns], lines=table.lines[1:]
+    )
+    judged = [i for i in numeric if first[i]] or range(len(first))
+    values, rest = [first[i] for i in judged], [x[i] for x in later for i in judged]
+    words = [x for i, x in enumerate(first) if x and i not in judged]
+    whole = all(map(_is_whole, values)) and len(set(values)) == len(values)
+    counted = whole and [int(x) - int(values[0]) for x in values] == list(range(len(values)))
+    numbered = counted and (values[0] == "0" or (values[0] == "1" and len(values) > 1))
+    stands_out = whole and bool(later) and not any(map(_is_whole, rest))
+    if later and first[0] == "" and len(first) > 1 and all(map(_is_whole, first[1:])):
+        return [headed] if header is not False else [table]  # pandas' index and numbered header
+    named = any(map(is_title, words)) and (numbered or stands_out)
+    unlike = numbered and len(values) > 2 and not all(map(_is_whole, rest))
+    if header is None and (named or unlike):
+        return [headed, table]
+    no_numbers = bool(later) and not any(map(looks_numeric, first + rest))
+    if not (numbered or (stands_out and len(values) > 1 and not words) or no_numbers):
+        return [headed, table] if header else [table]
+    if header is not None:
+        return [headed, table] if header else [table, headed]
+    if numbered and stands_out and not words:
+        note = f"line {table.lines[0]} taken as a header (--no-header if it is data)"
+        return [dataclasses.replace(headed, notes=(*table.notes, note)), table]
+    doubt = f"{table.name}, line {table.lines[0]} may be a header; give --header or --no-header"
+    return [dataclasses.replace(x, doubt=doubt) for x in (table, headed)]
+
+
+def _by_repeated_header(table: Table) -> list[Table]:
+    """Files that were joined end to end have their header again among the rows."""
+    if table.names is None or table.lines is None:
+        return [table]
+    again = np.arange(table.lines.size)
+    for column in table.columns:
+        if not again.size:
+            return [table]
+        text = pc.utf8_trim(column if again.size == len(column) else column.take(again), "\ufeff #")
+        again = again[np.asarray(pc.is_in(text, pa.array(table.names, column.type)))]
+    rows = {int(table.lines[i]): _row(table, i) for i in again.tolist()}
+    lines = np.array([x for x, row in rows.items() if row == table.names], np.int64)
+    cells = [x for row in _head(table)[1] if row != table.names for x in row if looks_numeric(x)]
+    # Under a header of whole numbers, the same numbers may be a row of votes.
+    sure = not all(map(_is_whole, filter(None, table.names))) or not any(map(_is_whole, cells))
+    shuffled = [
+        x for x, row in rows.items() if row != table.names and sorted(row) == sorted(table.names)
+    ]
+    if shuffled and sure:
+        raise ValueError(
+            f"{table.name}, line {shuffled[0]}: the header again, in another order; join the "
+            "files by their columns' names"
+        )
+    if not lines.size:
+        return [table]
+    said = f"{table.name}: the header stands again at {listed_lines(lines)}, which was"
+    dropped = _without(table, lines).warning(f"{said} left out")
+    return [dropped, table] if sure else [table.warning(f"{said} read as a row"), dropped]
+
+
+def _without(table: Table, lines: np.ndarray) -> Table:
+    assert table.lines is not None
+    keep = ~np.isin(table.lines, lines)
+    return dataclasses.replace(
+        table,
+        columns=[x.filter(keep) for x in table.columns],
+        lines=table.lines[keep],
+        skipped=(*table.skipped, *table.lines[~keep].tolist()),
+    )
+
+
+def _row(table: Table, index: int) -> list[str]:
+    return [x[index].as_py().strip("\ufeff #") for x in table.columns]
+
+
+def _head(table: Table) -> tuple[list[str], list[list[str]]]:
+    """The first row, and some later ones that differ from it."""
+    parts = (x[:HEAD_RECORDS].to_pylist() for x in table.columns)
+    first, *later = [[x.strip("\ufeff \t") for x in row] for row in zip(*parts, strict=True)] or [
+        []
+    ]
+    return first, [x for x in later if x != first]

@@ -10,19 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxreject.workflow._formats import binary
-from jaxreject.workflow._formats.lazy import Lazy, NoRows, in_memory, joined
+from jaxreject.workflow._formats import arrays
+from jaxreject.workflow._formats.arrays import Archive, Lazy, NoRows, in_memory, joined
 
 # A table comes as a list of its possible readings, the likeliest first.
-Opened = Lazy | binary.Archive | list[Any]
+Opened = Lazy | Archive | list[Any]
 
-_ARRAYS: dict[str, Callable[[Path], Opened]] = {
-    ".npy": binary.read_npy,
-    ".npz": binary.read_npz,
-    ".safetensors": binary.read_safetensors,
-}
-_TEXT = (".csv", ".tsv", ".tab", ".txt", ".dat", "")
-_JSON = (".jsonl", ".ndjson", ".json")
 _PARQUET = (".parquet", ".pq")
 _PACKED = (".gz", ".bz2", ".zst")
 _PICKLES = (".pkl", ".pickle", ".pt", ".pth", ".joblib", ".ckpt")
@@ -43,6 +36,34 @@ class Located(NamedTuple):
     name: str
     paths: tuple[Path, ...]
     key: str | None
+
+
+def _read_delimited(path: Path, hints: Hints) -> Opened:
+    from jaxreject.workflow._formats import delimited, records
+
+    tables = delimited.read(path, *hints)
+    return [dataclasses.replace(x, columns=[*map(records.with_lists, x.columns)]) for x in tables]
+
+
+def _read_json(path: Path, hints: Hints) -> Opened:
+    from jaxreject.workflow._formats import records
+
+    try:
+        return [records.read_json(path, hints.is_title)]
+    except UnicodeError as error:
+        raise ValueError(f"{path} holds half of a Unicode character ({error})") from error
+
+
+# A new format is one reader, and its suffix here. Those that need Arrow import it when called.
+_BINARY_READERS: dict[str, Callable[[Path], Opened]] = {
+    ".npy": arrays.read_npy,
+    ".npz": arrays.read_npz,
+    ".safetensors": arrays.read_safetensors,
+}
+_TEXT_READERS: dict[str, Callable[[Path, Hints], Opened]] = {
+    **dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".dat", ""), _read_delimited),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), _read_json),
+}
 
 
 def is_path(given: Any) -> bool:
@@ -73,15 +94,36 @@ def locate(given: Any) -> Located:
 
 def from_files(name: str, paths: tuple[Path, ...], hints: Hints) -> Opened:
     suffixes = {x.suffix.lower() for x in paths}
-    if len(paths) == 1 and not suffixes <= set(_PARQUET):
-        return _from_file(paths[0], hints)
-    if suffixes == {".npy"}:
-        return _from_npy_shards(name, paths)
-    if not suffixes <= set(_PARQUET):
-        raise ValueError(f"{name}: shards must be all .npy or all Parquet files")
-    from jaxreject.workflow._formats import records
+    if suffixes <= set(_PARQUET):
+        from jaxreject.workflow._formats import records
 
-    return [records.read_parquet(name, paths)]
+        return [records.read_parquet(name, paths)]
+    if len(paths) > 1:
+        if suffixes != {".npy"}:
+            raise ValueError(f"{name}: shards must be all .npy or all Parquet files")
+        parts = []
+        for path in paths:
+            with contextlib.suppress(NoRows):
+                parts.append(arrays.read_npy(path))
+        if not parts:
+            raise NoRows(f"{name} holds no rows")
+        return joined(name, parts)
+
+    path = paths[0]
+    packed = path.suffix.lower() in _PACKED
+    suffix = (path.with_suffix("") if packed else path).suffix.lower()
+    if path.stat().st_size == 0:
+        raise (NoRows if suffix in _TEXT_READERS else ValueError)(f"{path} is empty")
+    if suffix in _TEXT_READERS:
+        return _TEXT_READERS[suffix](path, hints)
+    if suffix in _BINARY_READERS and not packed:
+        return _BINARY_READERS[suffix](path)
+    problem = (
+        "is a pickle, which is never loaded" if suffix in _PICKLES else "is of no known format"
+    )
+    raise ValueError(
+        f"{path} {problem}; save it as {', '.join(_BINARY_READERS)}, .csv, .parquet or .jsonl"
+    )
 
 
 def from_memory(given: Any, name: str, hints: Hints) -> Lazy | list[Any]:
@@ -113,40 +155,6 @@ def _shards(folder: Path) -> tuple[Path, ...]:
         return [int(x) if i % 2 else x for i, x in enumerate(re.split(r"(\d+)", path.name))]
 
     return tuple(sorted(paths, key=order))
-
-
-def _from_npy_shards(name: str, paths: tuple[Path, ...]) -> Lazy:
-    parts = []
-    for path in paths:
-        with contextlib.suppress(NoRows):
-            parts.append(binary.read_npy(path))
-    if not parts:
-        raise NoRows(f"{name} holds no rows")
-    return joined(name, parts)
-
-
-def _from_file(path: Path, hints: Hints) -> Opened:
-    packed = path.suffix.lower() in _PACKED
-    suffix = (path.with_suffix("") if packed else path).suffix.lower()
-    if path.stat().st_size == 0:
-        raise (NoRows if suffix in _TEXT + _JSON else ValueError)(f"{path} is empty")
-    if suffix in _ARRAYS and not packed:
-        return _ARRAYS[suffix](path)
-    if suffix not in _TEXT + _JSON:
-        pickled = suffix in _PICKLES
-        problem = "is a pickle, which is never loaded" if pickled else "is of no known format"
-        raise ValueError(
-            f"{path} {problem}; save it as {', '.join(_ARRAYS)}, .csv, .parquet or .jsonl"
-        )
-    from jaxreject.workflow._formats import arrow, delimited, records
-
-    if suffix in _JSON:
-        try:
-            return [records.read_json(path, hints.is_title)]
-        except UnicodeError as error:
-            raise ValueError(f"{path} holds half of a Unicode character ({error})") from error
-    tables = delimited.read(path, *hints)
-    return [dataclasses.replace(x, columns=list(map(arrow.with_lists, x.columns))) for x in tables]
 
 
 def as_array(given: Any, name: str) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxreject._policy.outputs import is_blank
-from jaxreject.workflow._formats.lazy import in_memory
+from jaxreject.workflow._formats.arrays import in_memory
 from jaxreject.workflow._inputs import labels, names
 from jaxreject.workflow._inputs.labels import IGNORED
 from jaxreject.workflow._inputs.options import ReadOptions

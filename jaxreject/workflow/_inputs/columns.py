@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxreject._policy.outputs import is_blank
-from jaxreject.workflow._formats.lazy import in_memory
+from jaxreject.workflow._formats.arrays import in_memory
 from jaxreject.workflow._formats.table import (
     Table,
     classes_of,

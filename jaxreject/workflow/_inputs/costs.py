@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxreject.workflow._formats import opening
-from jaxreject.workflow._formats.binary import Archive
-from jaxreject.workflow._formats.lazy import in_memory
+from jaxreject.workflow._formats.arrays import Archive, in_memory
 from jaxreject.workflow._inputs import labels, names
 from jaxreject.workflow._inputs.options import ReadOptions
 from jaxreject.workflow._inputs.source import Source

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxreject._policy import catalogue, outputs
 from jaxreject._policy.batch import Batch
-from jaxreject.workflow._formats.lazy import Picked
+from jaxreject.workflow._formats.arrays import Picked
 from jaxreject.workflow._inputs import grouping, kinds, labels, roles
 from jaxreject.workflow._inputs.grouping import Groups
 from jaxreject.workflow._inputs.source import ENOUGH_ROWS, Source

@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxreject._policy import outputs
 from jaxreject._policy.outputs import LOGARITHMIC, ROUNDING
-from jaxreject.workflow._formats.lazy import Picked, chunks, positions
+from jaxreject.workflow._formats.arrays import Picked, chunks, positions
 from jaxreject.workflow._inputs.source import ENOUGH_ROWS, Source
 from jaxreject.workflow._progress import track
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxreject.workflow._formats.lazy import chunks
+from jaxreject.workflow._formats.arrays import chunks
 from jaxreject.workflow._inputs import classes, names
 from jaxreject.workflow._inputs.source import Source
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxreject._policy.outputs import LOGARITHMIC, ROUNDING
-from jaxreject.workflow._formats.lazy import Picked, positions
+from jaxreject.workflow._formats.arrays import Picked, positions
 from jaxreject.workflow._inputs import names
 from jaxreject.workflow._inputs.kinds import SUM_SLACK
 from jaxreject.workflow._inputs.source import Listing, Source

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxreject._policy.outputs import with_blanks
-from jaxreject.workflow._formats.lazy import in_memory
+from jaxreject.workflow._formats.arrays import in_memory
 from jaxreject.workflow._formats.opening import as_array
 from jaxreject.workflow._inputs import roles
 from jaxreject.workflow._inputs.source import Log, Source

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from jaxreject.workflow._formats.lazy import in_memory, positions
+from jaxreject.workflow._formats.arrays import in_memory, positions
 from jaxreject.workflow._inputs import grouping, labels
 from jaxreject.workflow._inputs.grouping import MOST_GROUPS, Groups
 from jaxreject.workflow._inputs.source import Source

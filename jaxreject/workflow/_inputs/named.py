@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxreject._policy.outputs import ROUNDING
-from jaxreject.workflow._formats.arrow import with_word_lists
-from jaxreject.workflow._formats.lazy import in_memory
+from jaxreject.workflow._formats.arrays import in_memory
+from jaxreject.workflow._formats.records import with_word_lists
 from jaxreject.workflow._formats.table import Table, is_text, is_vector, numbers, parse, texts
 from jaxreject.workflow._inputs import listings, names
 from jaxreject.workflow._inputs.kinds import SUM_SLACK

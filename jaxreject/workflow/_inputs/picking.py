@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxreject.workflow._formats.lazy import NoRows
+from jaxreject.workflow._formats.arrays import NoRows
 from jaxreject.workflow._formats.table import Table, is_text, is_vector, listed_lines, parse, texts
 from jaxreject.workflow._inputs import names
 from jaxreject.workflow._inputs.source import ENOUGH_ROWS, Source

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 from jaxreject._policy.outputs import LOG
 from jaxreject.workflow._formats import opening
-from jaxreject.workflow._formats.binary import Archive
-from jaxreject.workflow._formats.lazy import Lazy, NoRows
+from jaxreject.workflow._formats.arrays import Archive, Lazy, NoRows
 from jaxreject.workflow._inputs import align, logs, names, roles
 from jaxreject.workflow._inputs.options import Expected, ReadOptions
 from jaxreject.workflow._inputs.source import Source

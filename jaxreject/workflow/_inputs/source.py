@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from jaxreject.workflow._formats.lazy import Lazy
+from jaxreject.workflow._formats.arrays import Lazy
 
 ENOUGH_ROWS = 10  # to tell a column's nature from its values
 

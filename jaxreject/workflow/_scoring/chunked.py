@@ -9,7 +9,7 @@ import numpy as np
 from jaxreject._policy import edges
 from jaxreject._policy.batch import Batch
 from jaxreject._policy.policy import Policy
-from jaxreject.workflow._formats.lazy import chunks
+from jaxreject.workflow._formats.arrays import chunks
 from jaxreject.workflow._inputs.dataset import Dataset
 from jaxreject.workflow._progress import track
 

@@ -4,7 +4,7 @@ import hashlib
 
 import numpy as np
 
-from jaxreject.workflow._formats.lazy import chunk_rows
+from jaxreject.workflow._formats.arrays import chunk_rows
 from jaxreject.workflow._inputs.dataset import Dataset, Model
 
 _GLANCE = 1024  # rows of each model
