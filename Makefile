@@ -3,7 +3,7 @@ BIN := .venv/bin
 NATIVE := $(wildcard native/*)
 # Bytecode is written as the tests import it, which is quicker than compiling all that pip installs.
 PYTEST := OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -q -n 2 --dist worksteal
-KERNEL_TESTS := $(addprefix tests/test_,native.py divergences.py scores.py metrics.py transforms.py) -k "native or divergences or scores or metrics"
+KERNEL_TESTS := $(addprefix tests/,core/test_native.py test_divergences.py test_scores.py metrics/test_metrics.py test_transforms.py) -k "native or divergences or scores or metrics"
 
 .PHONY: demo docs test test-experiments test-kernels lint
 

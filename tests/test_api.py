@@ -1,15 +1,11 @@
 """The public names, their signatures and their docstrings."""
 
 import inspect
-import pickle
 import re
 from pathlib import Path
 
-import jax
-import oracles
-
 import jaxreject
-from jaxreject import cli, workflow
+from jaxreject import cli
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -56,17 +52,6 @@ def public_api():
 
 def test_public_names_signatures_and_flags_are_kept():
     assert public_api() == (FIXTURES / "public_api.txt").read_text().splitlines()
-
-
-def test_a_comparison_unpacks_into_eleven_and_its_copies_keep_the_other_fields():
-    found = workflow.compare(*oracles.outputs(), loss="brier", learn=False)
-    rows, *between, curves, cascades = found
-    assert (rows, len(between)) == (400, 8)
-    assert curves is found.curves and cascades is found.cascades
-    assert workflow.Comparison(**found._asdict()).rows == 400
-    assert found.loss == "brier"
-    for copy in (found._replace(), jax.device_get(found), pickle.loads(pickle.dumps(found))):
-        assert copy.to_dict() == found.to_dict()
 
 
 def test_docstrings_give_every_argument_in_order_and_the_result():

@@ -23,6 +23,16 @@ def is_readable(x: Any) -> bool:
     return not is_traced(x) and getattr(x, "is_fully_addressable", True)
 
 
+def on_host(x: Any) -> Any:
+    """x as a NumPy array, unless its values cannot be looked at."""
+    return np.asarray(x) if is_readable(x) else x
+
+
+def namespace(*arrays: Any) -> Any:
+    """NumPy, which has nothing to compile, if the arrays are concrete; otherwise `jax.numpy`."""
+    return np if is_readable(arrays) else jnp
+
+
 def array(name: str, x: Any) -> Array:
     """x as a JAX array of real numbers."""
     try:
@@ -115,6 +125,12 @@ def scalar(name: str, x: Array) -> Array:
     if x.ndim:
         raise ValueError(f"{name} must be one number, not shape {x.shape}; sweep it with jax.vmap")
     return x
+
+
+def setting(name: str, x: Any, holds: Callable[[Any], Any], wanted: str) -> Any:
+    """One number of which `holds` is true: as a float, unless it is traced."""
+    checked = scalar(name, values(name, x, holds, wanted))
+    return float(x) if is_readable(x) else checked
 
 
 def positive(name: str, x: Any) -> Array:

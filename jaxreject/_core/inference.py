@@ -9,6 +9,8 @@ CLEAR = 2.5  # standard errors
 TAIL = 0.025  # on each side of a 95% interval
 _GLANCE = 200_000  # rows that are enough for a correlation
 _LEAST_KAPPA = 0.05  # Cohen's kappa below this is agreement by chance
+_MOST_TIES = 0.01  # the chance that two rows share a score
+_ENOUGH_ROWS, _LEAST_CORRELATION = 200, 0.15
 
 
 def binomial_tail(errors: Any, count: Any, rate: float) -> np.ndarray:
@@ -81,3 +83,19 @@ def agree_by_chance(
     # A good model of a rare class seldom predicts it, but is less sure where it occurs.
     usual = prediction == own.argmax() - 1
     return association(score[usual], (prediction != truth)[usual]) < CLEAR
+
+
+def largest_tie(score: np.ndarray) -> tuple[float, float] | None:
+    """Its value and its share of the rows, if ties are heavy."""
+    values, counts = np.unique(score[score < np.inf], return_counts=True)
+    if (counts * (counts - 1.0)).sum() <= _MOST_TIES * score.size * (score.size - 1):
+        return None
+    return float(values[counts.argmax()]), counts.max() / score.size
+
+
+def are_uncorrelated(one: np.ndarray, other: np.ndarray) -> bool:
+    """Whether there are rows enough to show that two models' losses are unrelated."""
+    if one.size < _ENOUGH_ROWS or np.ptp(one) == 0 or np.ptp(other) == 0:
+        return False
+    correlation, error = np.corrcoef(one, other)[0, 1], one.size**-0.5
+    return bool(abs(correlation) < min(3 * error, _LEAST_CORRELATION - 2 * error))

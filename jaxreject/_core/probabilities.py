@@ -1,4 +1,6 @@
-"""From probabilities or counts to logits."""
+"""From probabilities, counts and the other kinds of outputs to logits."""
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +10,9 @@ from jax.typing import ArrayLike
 
 from jaxreject._core import checks
 from jaxreject._core.numerics import promote, working_dtype
+
+LOGARITHMIC = ("logits", "log-probabilities")
+ROUNDING = 1e-4  # how far outside [0, 1] a stored probability may stray
 
 
 def logits_from_probs(probs: ArrayLike) -> Array:
@@ -43,3 +48,36 @@ def _log(probs: Array) -> Array:
     positive = probs > 0
     otherwise = jnp.where(probs == 0, -jnp.inf, jnp.nan)
     return jnp.where(positive, jnp.log(jnp.where(positive, probs, 1)), otherwise)
+
+
+def as_logits(values: Any, kind: str, column_class: int) -> tuple[Any, Any]:
+    """Float32 logits for values of shape [..., columns], and which rows are out of range.
+
+    Those rows are NaN. A lone column belongs to class `column_class` of two. NumPy input is
+    converted in float64, so a probability too small for float32 is not mistaken for zero.
+    """
+    xp: Any = np if isinstance(values, np.ndarray) else jnp
+    lone, none_wrong = values.shape[-1] == 1, xp.zeros(values.shape[:-1], bool)
+    with np.errstate(all="ignore"):
+        if kind in LOGARITHMIC and not lone:
+            logits = values.astype(np.float32, copy=False)
+            if values.dtype in (jnp.float16, jnp.bfloat16):  # their mask must still be a mask
+                logits = xp.where(logits == float(jnp.finfo(values.dtype).min), -np.inf, logits)
+            return logits, none_wrong
+        values = values.astype(np.float64) if xp is np else promote(values)[0]
+        if lone:
+            if kind == "counts":
+                raise ValueError("one column cannot hold counts, which need one for each class")
+            if kind == "logits":
+                pair = [xp.minimum(-values, 0), xp.minimum(values, 0)]
+            elif kind == "log-probabilities":
+                pair = [-xp.expm1(xp.minimum(values, 1)), xp.exp(xp.minimum(values, 1))]
+            else:
+                share = values / 100 if kind == "percentages" else values
+                pair = [1 - share, share]
+            values = xp.concatenate(pair if column_class else pair[::-1], -1)
+        if kind == "logits":
+            return values.astype(np.float32), none_wrong
+        wrong = (values < -ROUNDING).any(-1)
+        logits = xp.where(wrong[..., None], np.nan, xp.log(xp.maximum(values, 0)))
+        return logits.astype(np.float32), wrong

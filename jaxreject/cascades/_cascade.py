@@ -101,6 +101,18 @@ def walk_in_chunks(cascade: Cascade, stages: Stages) -> tuple[np.ndarray, np.nda
     return np.concatenate(answered_by), np.concatenate(turn)
 
 
+def walk_while_known(
+    cascade: Cascade, stages: Stages, known: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """As `walk_in_chunks`, up to the first call whose output is not known; and that call, or -1."""
+    answered_by, turn = walk_in_chunks(cascade, stages)
+    wanted = np.asarray(first_unknown(turn, known))
+    waiting = wanted >= 0
+    # What follows an output that is not at hand is only a guess.
+    guessed = waiting[:, None] & (turn >= turn[np.arange(wanted.size), wanted, None])
+    return np.where(waiting, -1, answered_by), np.where(guessed, 0, turn), wanted
+
+
 def needs_prediction(cascade: Cascade) -> bool:
     return isinstance(cascade.rule, Learned) and cascade.rule.basis.classes is not None
 

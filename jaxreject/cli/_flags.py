@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 import jaxreject
 from jaxreject._core.choices import CHOICES, KINDS, LOSSES
-from jaxreject._policy.catalogue import score_names
+from jaxreject.policies._catalogue import score_names
 
 _MODEL = (
     "the model's outputs, as FILE, FILE:KEY or FILE:A,B; or its log, as FILE:ROLE=COLUMN,... with "

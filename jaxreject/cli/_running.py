@@ -10,7 +10,7 @@ from jaxreject import verify, workflow
 from jaxreject._core.text import say
 from jaxreject.workflow._commands import demo
 from jaxreject.workflow._formats.writing import is_standard_output
-from jaxreject.workflow._present import terminal
+from jaxreject.workflow._reports import terminal
 
 
 def run(command: str, as_json: bool, arguments: dict[str, Any]) -> int:

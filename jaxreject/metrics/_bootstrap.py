@@ -91,7 +91,8 @@ def bootstrap(
     if cleared.ndim == 0:
         raise ValueError("loss is one number; give one for each row")
     # Inside the loops, the metric's own checks could give only NaN.
-    values = {name: _call(metric, *arrays(name)) for name in scores}
+    given = weights if metric in _RANKED else scaled  # whole weights may count rows
+    values = {name: _call(metric, arrays(name)[0], cleared, given) for name in scores}
     if baseline is not None:
         values = {name: x - values[baseline] for name, x in values.items()}
 
@@ -133,7 +134,7 @@ class _Trials(NamedTuple):
     probed: Array
 
 
-def _call(metric: Callable[..., Any], score: Array, loss: Array, weights: Array | None) -> Array:
+def _call(metric: Callable[..., Any], score: Array, loss: Array, weights: Any) -> Array:
     value = metric(score, loss) if weights is None else metric(score, loss, weights=weights)
     return value if metric in _RANKED else promote(jnp.asarray(value))[0]
 

@@ -71,8 +71,8 @@ def fit(
     ridge: ArrayLike | None = None,
     batch_size: int | None = None,
     validation: float | None = None,
-    patience: int = 10,
-    max_steps: int = 3000,
+    patience: int = _training.PATIENCE,
+    max_steps: int = _training.MAX_STEPS,
 ) -> Estimate:
     r"""Estimate p / q by telling the two samples apart. It works under `jit` and `vmap`.
 
@@ -120,9 +120,10 @@ def fit(
     linear = _models.is_linear(model)
     ridge = (1e-5 if linear else 0.0) if ridge is None else ridge
     if batch_size is None and not linear:
-        batch_size = 256
+        batch_size = _training.BATCH
     if validation is None:
-        validation = 0.0 if linear or min(len(p), len(q)) < 10 else 0.2
+        few = min(len(p), len(q)) < _training.LEAST_TO_HOLD_OUT
+        validation = 0.0 if linear or few else _training.HELD_OUT
     if not 0 <= validation < 1 or (validation and min(len(p), len(q)) < 2):
         raise ValueError("validation must be a share in [0, 1), of at least two rows a sample")
     if batch_size is not None:

@@ -68,6 +68,13 @@ def is_linear(model: Any) -> bool:
     return model is None or (isinstance(model, str) and model == "linear")
 
 
+def mlp(normal: Any) -> list[tuple[Any, Any]]:
+    """The first layers of "mlp", from standard normal draws of shape [1 + width, HIDDEN]."""
+    # Random biases spread the units' bends over the data; at zero, training starts out linear.
+    hidden = 2 * normal[1:] / (len(normal) - 1) ** 0.5, 2 * normal[0]
+    return [hidden, (0 * normal[0][:, None], 0 * normal[0][:1])]
+
+
 def start(model: Any, key: Array, x: Array) -> tuple[Apply, Any, Any]:
     """A model's function, its first parameters and its fixed state."""
     apply, params, state = _start(model, key, x)
@@ -79,10 +86,7 @@ def _start(model: Any, key: Array, x: Array) -> tuple[Apply, Any, Any]:
     if is_linear(model):
         return dense, [(jnp.zeros((width, 1), x.dtype), jnp.zeros(1, x.dtype))], None
     if isinstance(model, str) and model == "mlp":
-        # Random biases spread the units' bends over the data; at zero, training starts out linear.
-        drawn = 2 * jax.random.normal(key, (width + 1, HIDDEN), x.dtype)
-        last = jnp.zeros((HIDDEN, 1), x.dtype), jnp.zeros(1, x.dtype)
-        return dense, [(drawn[1:] / width**0.5, drawn[0]), last], None
+        return dense, mlp(jax.random.normal(key, (width + 1, HIDDEN), x.dtype)), None
     from flax import linen
 
     # nnx reaches into JAX's insides and at times fails to import, so only its own users load it.

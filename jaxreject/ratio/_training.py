@@ -1,4 +1,4 @@
-"""The training loop of `fit`, and the derivative of its result."""
+"""The training loop of every model of a log-ratio, and the derivative of its result."""
 
 import functools
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
@@ -13,8 +14,11 @@ from jax.flatten_util import ravel_pytree
 from jaxreject._core import sharding, undifferentiable
 from jaxreject.ratio import _models, _objective
 from jaxreject.ratio._linear import solve_symmetric
-from jaxreject.ratio._losses import ProperLoss
+from jaxreject.ratio._losses import LOGISTIC, ProperLoss
 
+BATCH, HELD_OUT, LEAST_TO_HOLD_OUT = 256, 0.2, 10  # rows, a share of them, and rows
+PATIENCE, MAX_STEPS = 10, 3000
+_RATE, _PACE = 1e-2, 0.02  # of Adam, and of the running average that is judged
 _ROUND = 20  # steps between looks at the loss
 _SLACK = 1e-2  # the fall in a noisy loss that a converged fit may leave unclaimed
 _PROBE_ROWS = 4096
@@ -68,11 +72,47 @@ def _implicit(objective: Callable[[Any], Array], best: Any) -> Any:
     return restore(root)
 
 
+def train_on_host(x: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> Any:
+    """The layers of "mlp", as `fit` trains it by default, for one sample with two `weights`.
+
+    JAX's random draws take longer to compile than the loop takes to run, so here they are made
+    beforehand. The rows are padded to a power of two, so that many sizes share the compiled code.
+    """
+    order, cut = rng.permutation(len(x)), max(1, int(HELD_OUT * len(x)))
+    held, kept = (order[:cut], order[cut:]) if len(x) >= LEAST_TO_HOLD_OUT else (order, order)
+    size = max(BATCH, 1 << len(x).bit_length())
+    rows = np.zeros((size, x.shape[1] + 2), np.float32)
+    rows[: len(x)] = np.c_[x, weights.T]
+    watched = rows[np.pad(held, (0, size // 4 - held.size), constant_values=size - 1)]
+    batches = rng.choice(kept.astype(np.int32), (MAX_STEPS, BATCH))
+    layers = _models.mlp(rng.standard_normal((x.shape[1] + 1, _models.HIDDEN), np.float32))
+    return jax.tree.map(np.asarray, _train_on_batches(layers, rows, batches, watched))
+
+
+@jax.jit
+def _train_on_batches(layers: Any, rows: Array, batches: Array, watched: Array) -> Any:
+    def risk(layers: Any, rows: Array) -> Array:
+        z = _log_ratios(_models.dense, layers, None, rows[:, :-2])
+        return _objective.evaluate(LOGISTIC, z, z, rows[:, -2], rows[:, -1])
+
+    return _descend(
+        lambda layers, step: risk(layers, rows[batches[step]]),
+        lambda layers: risk(layers, watched),
+        layers,
+        optax.adam(_RATE),
+        _PACE,
+        PATIENCE,
+        MAX_STEPS,
+    ).best_params
+
+
+def _log_ratios(apply: _models.Apply, params: Any, state: Any, x: Array) -> Array:
+    return jnp.clip(_models.outputs(apply, params, state, x), -_REACH, _REACH)
+
+
 def _risk(plan: Plan, state: Any, params: Any, data: Any) -> Array:
     (p, p_weights), (q, q_weights) = data
-    on_p, on_q = (
-        jnp.clip(_models.outputs(plan.apply, params, state, x), -_REACH, _REACH) for x in (p, q)
-    )
+    on_p, on_q = (_log_ratios(plan.apply, params, state, x) for x in (p, q))
     return _objective.evaluate(plan.loss, on_p, on_q, p_weights, q_weights)
 
 
@@ -90,6 +130,55 @@ class _Progress(NamedTuple):
     idle: Array
     steps: Array
     healthy: Array
+
+
+def _descend(
+    objective: Callable[[Any, Array], Array],
+    watch: Callable[[Any], Array],
+    params: Any,
+    optimizer: optax.GradientTransformation,
+    pace: float,
+    patience: Any,
+    max_steps: Any,
+    inputs: Any = (),
+) -> _Progress:
+    """Step down `objective(params, step)`, until `watch` has stopped falling.
+
+    What it watches is a running average of the parameters, at this `pace`, so that the noise of
+    minibatches does not end training early. `inputs` are what the two functions close over.
+    """
+    rule = optax.with_extra_args_support(optimizer)
+
+    def step(index: Array, carry: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
+        params, state, average = carry
+
+        def fn(params: Any) -> Array:
+            return objective(params, index)
+
+        value, grad = jax.value_and_grad(fn)(params)
+        updates, state = rule.update(grad, state, params, value=value, grad=grad, value_fn=fn)
+        params = optax.apply_updates(params, updates)
+        return params, state, optax.incremental_update(params, average, pace)
+
+    def advance(now: _Progress) -> _Progress:
+        end = jnp.minimum(now.steps + _ROUND, max_steps).astype(jnp.int32)
+        params, state, average = lax.fori_loop(now.steps, end, step, now[:3])
+        value = watch(average)
+        better = jnp.isfinite(value) & (value < now.best)
+        kept = optax.tree.where(better, average, now.best_params)
+        idle = jnp.where(better & (now.best - value > 1e-7 * jnp.abs(value)), 0, now.idle + 1)
+        best = jnp.where(better, value, now.best)
+        return _Progress(params, state, average, kept, best, idle, end, jnp.isfinite(value))
+
+    first, zero = watch(params), jnp.int32(0)
+    start = _Progress(
+        params, rule.init(params), params, params, first, zero, zero, jnp.isfinite(first)
+    )
+    return lax.while_loop(
+        lambda now: now.healthy & (now.idle < patience) & (now.steps < max_steps),
+        advance,
+        sharding.varying_like(start, lambda: inputs),
+    )
 
 
 def _hold_out(samples: Any, share: float, key: Array) -> tuple[Any, Any]:
@@ -117,61 +206,30 @@ def _minimise(
     split_key, batch_key = jax.random.split(key)
     training, watched = _hold_out(samples, plan.validation, split_key)
     exact = plan.linear and plan.batch_size is None
-    default = optax.lbfgs() if exact else optax.adam(1e-2)
-    optimizer = optax.with_extra_args_support(plan.optimizer or default)
-    risk = functools.partial(_risk, plan, state)
     objective = functools.partial(_penalised, plan, state, ridge)
+    watch = functools.partial(_risk, plan, state) if plan.validation else objective
 
-    def step(index: Array, carry: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
+    def on_batch(params: Any, step: Array) -> Array:
         def batch(x: Array) -> Array:
             if plan.batch_size is None or plan.batch_size >= len(x):
                 return x
-            return x[
-                jax.random.randint(
-                    jax.random.fold_in(batch_key, index), (plan.batch_size,), 0, len(x)
-                )
-            ]
+            key = jax.random.fold_in(batch_key, step)
+            return x[jax.random.randint(key, (plan.batch_size,), 0, len(x))]
 
-        fn = functools.partial(objective, data=jax.tree.map(batch, training))
-        value, grad = jax.value_and_grad(fn)(carry[0])
-        updates, after = optimizer.update(
-            grad, carry[1], carry[0], value=value, grad=grad, value_fn=fn
-        )
-        params = optax.apply_updates(carry[0], updates)
-        # Judging a running average keeps the noise of minibatches from ending training early.
-        pace = 1.0 if plan.batch_size is None else 0.02
-        return params, after, optax.incremental_update(params, carry[2], pace)
-
-    watch = risk if plan.validation else objective
-
-    def advance(now: _Progress) -> _Progress:
-        end = jnp.minimum(now.steps + _ROUND, max_steps).astype(jnp.int32)
-        params, after, average = lax.fori_loop(now.steps, end, step, now[:3])
-        value = watch(average, watched)
-        better = jnp.isfinite(value) & (value < now.best)
-        kept = optax.tree.where(better, average, now.best_params)
-        idle = jnp.where(better & (now.best - value > 1e-7 * jnp.abs(value)), 0, now.idle + 1)
-        return _Progress(
-            params,
-            after,
-            average,
-            kept,
-            jnp.where(better, value, now.best),
-            idle,
-            end,
-            jnp.isfinite(value),
-        )
+        return objective(params, jax.tree.map(batch, training))
 
     # A line search makes progress at every step until there is none left to make.
     wait = 1 if exact and plan.optimizer is None and not plan.validation else patience
-    first, zero = watch(params, watched), jnp.int32(0)
-    start = _Progress(
-        params, optimizer.init(params), params, params, first, zero, zero, jnp.isfinite(first)
-    )
-    end = lax.while_loop(
-        lambda now: now.healthy & (now.idle < wait) & (now.steps < max_steps),
-        advance,
-        sharding.varying_like(start, lambda: (samples, key, ridge)),
+    first = watch(params, watched)
+    end = _descend(
+        on_batch,
+        lambda params: watch(params, watched),
+        params,
+        plan.optimizer or (optax.lbfgs() if exact else optax.adam(_RATE)),
+        1.0 if plan.batch_size is None else _PACE,
+        wait,
+        max_steps,
+        (samples, key, ridge),
     )
     # Some losses have no minimum on some samples, and run to the clip instead.
     reach = jnp.abs(_models.outputs(plan.apply, end.best_params, state, training[0][0]))

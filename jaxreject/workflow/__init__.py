@@ -1,5 +1,7 @@
 """Saved model outputs in; comparisons, rejectors, cascades and decisions out."""
 
+from jaxreject.policies._comparing import ScoreFigures
+from jaxreject.policies._targets import UnreachableTarget
 from jaxreject.workflow._commands.apply import apply
 from jaxreject.workflow._commands.cascade import cascade
 from jaxreject.workflow._commands.compare import compare
@@ -8,12 +10,11 @@ from jaxreject.workflow._commands.evaluate import evaluate
 from jaxreject.workflow._commands.fit import fit
 from jaxreject.workflow._commands.route import route
 from jaxreject.workflow._commands.verify import draw_theorems
-from jaxreject.workflow._inputs.options import ReadOptions
-from jaxreject.workflow._judging.targets import UnreachableTarget
-from jaxreject.workflow._present.terminal import print_cascade, print_checks, print_comparison
-from jaxreject.workflow._rejector import Rejector
-from jaxreject.workflow._results import Comparison, Decisions, Evaluation, Routes, ScoreFigures
-from jaxreject.workflow._router import Router
+from jaxreject.workflow._inputs.spec import ReadOptions
+from jaxreject.workflow._reports.terminal import print_cascade, print_checks, print_comparison
+from jaxreject.workflow._results import Comparison, Decisions, Evaluation, Routes
+from jaxreject.workflow._saved.rejector import Rejector
+from jaxreject.workflow._saved.router import Router
 
 __all__ = [
     "Comparison",

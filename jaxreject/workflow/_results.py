@@ -1,5 +1,6 @@
 """What the commands return."""
 
+import dataclasses
 import math
 from collections import Counter
 from typing import Any, NamedTuple
@@ -7,45 +8,17 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxreject.policies._comparing import ScoreFigures
+
 
 def listed(curve: Any) -> list[list[float | None]]:
     """For JSON, which has no number that is not finite."""
     return [[float(f"{x:.7g}") if math.isfinite(x) else None for x in axis] for axis in curve]
 
 
-class ScoreFigures(NamedTuple):
-    """One score's figures for the loss; lower is better.
-
-    `risk` maps a coverage to the selective risk there. `versus_baseline` maps "aurc", "augrc" and
-    "risk@COVERAGE" to the `difference` from the baseline and its 95% interval, `low` to `high`.
-    Given a reference, `cascade_accuracy` maps a share deferred to it to the accuracy of the pair.
-    """
-
-    aurc: float
-    augrc: float
-    risk: dict[str, float]
-    versus_baseline: dict[str, dict[str, float]]
-    needs_reference: bool
-    cascade_accuracy: dict[str, float]
-
-
-class _ComparisonTuple(NamedTuple):
-    """Programs unpack these, so a new field goes on `Comparison` itself."""
-
-    rows: int
-    ignored_rows: int
-    classes: int | None
-    accuracy: float | None
-    reference_accuracy: float | None
-    lam: float
-    inputs: dict[str, dict[str, str]]
-    scores: dict[str, ScoreFigures]
-    warnings: list[str]
-    curves: dict[str, np.ndarray]
-    cascades: dict[str, np.ndarray]
-
-
-class Comparison(_ComparisonTuple):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Comparison:
     """The result of `compare`.
 
     The first of `scores` is the baseline. For each score, `curves` holds (coverage, risk) and
@@ -55,52 +28,36 @@ class Comparison(_ComparisonTuple):
     `alike` maps a score to an earlier one that ranks the rows much the same. `recommended` never
     needs the reference. What a log cannot tell, such as the number of classes, is None.
     `by_group` is for the recommended score, at the threshold that accepts 80% of all rows.
-
-    As a tuple it is its first eleven fields, `rows` to `cascades`; read the others by name.
     """
 
-    loss: str = "zero_one"
-    judged_by: str = "labels"
-    mean_loss: float | None = None
-    cascade_loss: dict[str, dict[str, float]] | None = None
-    alike: dict[str, str] | None = None
-    recommended: str | None = None
-    recommendation: str | None = None
-    weighted: bool = False
-    by_group: dict[str, dict[str, Any]] | None = None
+    rows: int
+    ignored_rows: int
+    classes: int | None
+    accuracy: float | None
+    reference_accuracy: float | None
+    lam: float
+    inputs: dict[str, Any]
+    scores: dict[str, ScoreFigures]
+    warnings: list[str]
+    curves: dict[str, np.ndarray]
+    cascades: dict[str, np.ndarray]
+    loss: str
+    judged_by: str
+    mean_loss: float
+    cascade_loss: dict[str, dict[str, float]]
+    alike: dict[str, str]
+    recommended: str
+    recommendation: str
+    weighted: bool
+    by_group: dict[str, Any] | None
 
     def to_dict(self) -> dict[str, Any]:
         """The figures and the curves, as `--json` prints them."""
-        return self._named() | {
+        return vars(self) | {
             "scores": {name: x._asdict() for name, x in self.scores.items()},
             "curves": {name: listed(x) for name, x in self.curves.items()},
             "cascades": {name: listed(x) for name, x in self.cascades.items()},
         }
-
-    def _named(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _COMPARISON_FIELDS}
-
-    def _replace(self, **changes: Any) -> "Comparison":  # type: ignore[override]
-        if unknown := changes.keys() - _COMPARISON_FIELDS:
-            raise ValueError(f"a Comparison has no field {', '.join(sorted(unknown))}")
-        return comparison_of(**self._named() | changes)
-
-
-_COMPARISON_FIELDS = (*Comparison._fields, *Comparison.__annotations__)
-
-
-def comparison_of(**fields: Any) -> Comparison:
-    """With the fields that are no part of the tuple."""
-    result = Comparison(*[fields.pop(name) for name in Comparison._fields])
-    vars(result).update(fields)
-    return result
-
-
-jax.tree_util.register_pytree_with_keys(
-    Comparison,
-    lambda x: ([(jax.tree_util.GetAttrKey(k), v) for k, v in x._named().items()], None),
-    lambda _, values: comparison_of(**dict(zip(_COMPARISON_FIELDS, values, strict=True))),
-)
 
 
 class Decisions(NamedTuple):
@@ -113,7 +70,7 @@ class Decisions(NamedTuple):
     prediction: np.ndarray
     score: np.ndarray
     rejected: np.ndarray
-    inputs: dict[str, dict[str, str]]
+    inputs: dict[str, Any]
     warnings: list[str]
 
     def to_dict(self) -> dict[str, Any]:
@@ -141,7 +98,7 @@ class Routes(NamedTuple):
     called: np.ndarray
     price: np.ndarray
     next: np.ndarray
-    inputs: dict[str, dict[str, str]]
+    inputs: dict[str, Any]
     warnings: list[str]
 
     def to_dict(self) -> dict[str, Any]:
@@ -181,11 +138,11 @@ class Evaluation(NamedTuple):
     drifts: list[str]
     contradicted: bool | None
     contradictions: list[str]
-    by_class: dict[str, dict[str, Any]] | None
-    by_group: dict[str, dict[str, Any]] | None
-    inputs: dict[str, dict[str, str]]
+    by_class: dict[str, Any] | None
+    by_group: dict[str, Any] | None
+    inputs: dict[str, Any]
     warnings: list[str]
-    curves: dict[str, list[list[float | None]]] | None = None
+    curves: dict[str, list[list[float | None]]]
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""

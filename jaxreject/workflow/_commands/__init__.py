@@ -1,1 +1,1 @@
-"""One file a command, each a short list of steps."""
+"""One file a command: read, call the library, report."""

@@ -1,20 +1,29 @@
 """A rejector's decisions on new rows."""
 
 import os
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
-from jaxreject.workflow import _deciding
+from jaxreject._core.groups import Groups
+from jaxreject.monitoring import _drift
+from jaxreject.policies import _policy
+from jaxreject.policies._policy import Batch, score_name
 from jaxreject.workflow._formats.arrays import NoRows
 from jaxreject.workflow._formats.writing import check_file, write_csv
-from jaxreject.workflow._inputs import loading, names, read
-from jaxreject.workflow._inputs.dataset import Dataset
-from jaxreject.workflow._inputs.options import ReadOptions
-from jaxreject.workflow._inputs.source import Source
-from jaxreject.workflow._rejector import Rejector, policy_of
+from jaxreject.workflow._inputs import loading, names
+from jaxreject.workflow._inputs.dataset import Dataset, FileRows
+from jaxreject.workflow._inputs.spec import ReadOptions
+from jaxreject.workflow._reports import advice
 from jaxreject.workflow._results import Decisions
-from jaxreject.workflow._scoring.chunked import batch_rows, over_rows
+from jaxreject.workflow._saved.rejector import Rejector
+
+
+class Verdicts(NamedTuple):
+    rejected: np.ndarray
+    groups: Groups | None  # by which the thresholds were chosen, under the user's names
+    drifts: list[str]
+    warnings: list[str]
 
 
 def apply(
@@ -57,80 +66,93 @@ def apply(
         not isinstance(max_rejected, int | np.integer) or max_rejected < 0
     ):
         raise ValueError(f"max_rejected must be a whole number, 0 or more, not {max_rejected}")
-    if not isinstance(rejector, Rejector):
-        rejector = Rejector.load(rejector)
-    given, unread = _deciding.used(
-        rejector, {"reference": reference, "features": features, "groups": groups}
-    )
+    saved = rejector if isinstance(rejector, Rejector) else Rejector.load(rejector)
+    given, unread = used(saved, {"reference": reference, "features": features, "groups": groups})
     try:
-        data = loading.load({"model": model, **given}, options, _deciding.expected(rejector))
-    except NoRows as error:
-        return _no_decisions(rejector, {"model": model, **given}, options, out, error)
-    columns, warnings = _decided(rejector, data, max_rejected)
+        data = loading.load({"model": model, **given}, options, saved._spec)
+    except NoRows:  # an empty batch is no fault
+        empty = np.empty(0, np.int32), np.empty(0, np.float32), np.empty(0, bool)
+        if out is not None:
+            write_csv(out, dict(zip(Decisions._fields[:3], empty, strict=True)))
+        return Decisions(*empty, {}, [])
+
+    rows, policy, source = new_rows(saved, data), saved.policy, data.anchor
+
+    def measure(batch: Batch, _: Any) -> tuple[Any, Any]:
+        prediction = None if batch.logits is None else _policy.predict(policy, batch.logits)
+        return prediction, _policy.score_of(policy, batch)
+
+    prediction, score = rows.map(measure)
+    rejected, _, _, warnings = verdicts(saved, rows, prediction, score)
+    if max_rejected is not None and rejected.sum() > max_rejected:
+        # Only the most doubtful stay rejected; of equal ones, the first. NaN is never accepted.
+        missing = np.isnan(score)
+        doubtful = np.flatnonzero(rejected & ~missing)
+        doubtful = doubtful[np.argsort(-score[doubtful], kind="stable")]
+        released = doubtful[max(max_rejected - missing.sum(), 0) :]
+        rejected[released] = False
+        certified = saved._record.target.risk or saved._record.target.miss_rate
+        warnings += advice.about_cap(released.size, missing.sum(), max_rejected, bool(certified))
+    if source.log:
+        prediction = source.log.values.get("prediction", np.full(score.size, -1, np.int32))
+
+    columns = {"prediction": prediction, "score": score, "rejected": rejected}
     if out is not None:
-        write_csv(out, _with_names(columns, data.model.source, rejector))
-    prediction, score, rejected = (x.reshape(data.model.source.leading) for x in columns.values())
+        named = columns if source.ids is None else {"id": source.ids, **columns}
+        titles = max(saved.class_names or (), source.titles or (), key=len)
+        if len(titles) == saved.classes and names.numbers(titles) != list(range(len(titles))):
+            named = named | {"class": np.array([*names.classes(titles), ""], object)[prediction]}
+        write_csv(out, named)
+    prediction, score, rejected = (x.reshape(source.leading) for x in columns.values())
     return Decisions(prediction, score, rejected, data.inputs(), data.warnings + warnings + unread)
 
 
-def _capped(
-    rejector: Rejector, score: np.ndarray, rejected: np.ndarray, most: int | None
-) -> tuple[np.ndarray, list[str]]:
-    """Only the most doubtful stay rejected; of equal ones, the first. NaN is never accepted."""
-    if most is None or rejected.sum() <= most:
-        return rejected, []
-    missing, kept = np.isnan(score), np.zeros_like(rejected)
-    rows = np.flatnonzero(rejected & ~missing)
-    kept[rows[np.argsort(-score[rows], kind="stable")[: max(most - missing.sum(), 0)]]] = True
-    kept |= missing
-    certified = {"risk", "miss_rate"} & set(rejector.fitted.get("target") or ())
-    warnings = []
-    if released := int((rejected & ~kept).sum()):
-        void = ", which voids its guarantee" if certified else ""
-        warnings.append(f"--max-rejected accepts {released} rows that the rejector would not{void}")
-    if missing.sum() > most:
-        warnings.append(
-            f"{missing.sum()} rows have no score, and stay rejected despite --max-rejected"
-        )
-    return kept, warnings
+def used(rejector: Rejector, others: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """Those of the `others` that the rejector uses, and a warning for each of the rest."""
+    needed = {
+        "reference": rejector.needs_reference,
+        "features": rejector.features is not None,
+        "groups": rejector.grouped_by == "group",
+    }
+    owners = dict.fromkeys(needed, f"{score_name(rejector.score)} score") | {"groups": "threshold"}
+    for name, given in others.items():
+        if needed[name] and given is None:
+            raise ValueError(f"this rejector's {owners[name]} needs --{name}")
+    unread = [name for name, given in others.items() if given is not None and not needed[name]]
+    warnings = [f"--{name} was not read: the {owners[name]} does not use it" for name in unread]
+    return {name: x for name, x in others.items() if needed[name]}, warnings
 
 
-def _no_decisions(
-    rejector: Rejector, given: dict[str, Any], options: ReadOptions, out: Any, error: NoRows
-) -> Decisions:
-    """An empty batch is no fault, so long as every input is empty."""
-    if not all(
-        read.is_empty(name, x, options, _deciding.expected(rejector)) for name, x in given.items()
-    ):
-        raise error
-    empty = Decisions(np.empty(0, np.int32), np.empty(0, np.float32), np.empty(0, bool), {}, [])
-    if out is not None:
-        write_csv(out, dict(zip(("prediction", "score", "rejected"), empty[:3], strict=True)))
-    return empty
+def new_rows(rejector: Rejector, data: Dataset) -> FileRows:
+    """The rows, if the rejector's score can be had from them."""
+    rows = data.rows()
+    if lacking := rejector._entry and rejector._entry.lacks(rows.at_hand | {"costs"}, False):
+        raise ValueError(f"the {rejector.score} score needs {rows.worded(lacking)}")
+    return rows
 
 
-def _decided(
-    rejector: Rejector, data: Dataset, most: int | None
-) -> tuple[dict[str, np.ndarray], list[str]]:
-    _deciding.check_score(rejector, data)
-    policy, log = policy_of(rejector), data.model.source.log
-    size = batch_rows(data, policy)
-    prediction, score = over_rows(lambda batch, _: policy.decide(batch)[:2], data, None, size)
-    found = _deciding.verdicts(rejector, data, prediction, score)
-    rejected, capped = _capped(rejector, score, found.rejected, most)
-    if log:
-        prediction = log.values.get("prediction", prediction)
-    return {"prediction": prediction, "score": score, "rejected": rejected}, found.warnings + capped
+def verdicts(rejector: Rejector, rows: FileRows, prediction: Any, score: np.ndarray) -> Verdicts:
+    """Which rows are rejected, and whether they are like those at fit."""
+    record, each, kind = rejector._record, rejector.thresholds, rejector.grouped_by
+    predicted, class_names = rows.predicted(prediction), rows.data.class_names()
+    warnings = advice.about_missing({score_name(rejector.score): score})
+    warnings += advice.about_range(score, record.score_range or None)
+    groups = slots = None
+    if each:
+        groups = rows.data.groups if kind == "group" else predicted
+        if groups is None:
+            raise ValueError(
+                "this rejector has a threshold for each class; give the role prediction"
+            )
+        slots, thresholds = rejector._slots_in(groups), [each.get(x) for x in groups.names]
+        groups = groups.renamed(class_names if kind == "class" else {})
+        warnings += advice.about_new_groups(groups, thresholds, kind or "")
+    rejected = np.array(_policy.rejects(rejector.policy, score, slots))
 
-
-def _with_names(
-    columns: dict[str, np.ndarray], model: Source, rejector: Rejector
-) -> dict[str, np.ndarray]:
-    """The columns, with each row's id and the name of its class where those are known."""
-    if model.ids is not None:
-        columns = {"id": model.ids, **columns}
-    titles = max(rejector.class_names or (), model.titles or (), key=len)
-    if len(titles) == rejector.classes and names.numbers(titles) != list(range(len(titles))):
-        known = np.array([*names.classes(titles), ""], object)
-        columns = {**columns, "class": known[columns["prediction"]]}
-    return columns
+    drifts = []
+    if record.coverage is not None and record.rows:
+        observed = _drift.Observed(score, predicted, rejected, weights=rows.weights)
+        size = record.profile["rows"] if record.profile else record.rows
+        drift = _drift.test(observed, size, record.profile, record.coverage, None, class_names)
+        drifts = [f"{x} of the weighted rows" if record.weighted else str(x) for x in drift.changes]
+    return Verdicts(rejected, groups, drifts, warnings + advice.about_drift(drifts))

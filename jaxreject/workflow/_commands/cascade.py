@@ -1,25 +1,29 @@
 """From several priced models' outputs to a router."""
 
+import functools
 import os
 from pathlib import Path
 from typing import Any, Unpack
 
-import msgspec
+import jax
 import numpy as np
+from msgspec import UNSET
 
-from jaxreject.cascades import Cascade
-from jaxreject.cascades._cascade import feature_width, needs_prediction
+from jaxreject.cascades import _choice, _fit, _problem
+from jaxreject.cascades._cascade import feature_width
+from jaxreject.monitoring import _drift
+from jaxreject.policies._targets import DELTA, UnreachableTarget
 from jaxreject.workflow._formats.writing import check_file, check_folder, write_json
-from jaxreject.workflow._inputs import grouping, offers, panel
+from jaxreject.workflow._inputs import loading, stages
 from jaxreject.workflow._inputs.dataset import Dataset
-from jaxreject.workflow._inputs.offers import ABSTAIN, Offer
-from jaxreject.workflow._inputs.options import ReadOptions
-from jaxreject.workflow._inputs.panel import Panel
-from jaxreject.workflow._judging import drift, records, routing, stage_warnings
-from jaxreject.workflow._router import Router
-from jaxreject.workflow._saved import rules, schemas
-from jaxreject.workflow._scoring import stages
-from jaxreject.workflow._scoring.stages import Column
+from jaxreject.workflow._inputs.spec import ReadOptions
+from jaxreject.workflow._inputs.stages import ABSTAIN, Column
+from jaxreject.workflow._progress import track
+from jaxreject.workflow._reports import advice
+from jaxreject.workflow._saved import records
+from jaxreject.workflow._saved.router import Router, assemble
+
+_WITHIN = 0.01  # with no target given
 
 
 def cascade(
@@ -69,155 +73,178 @@ def cascade(
         >>> print(round(router.fitted["stages"]["large"]["called"], 1))
         0.2
     """
-    target = routing.one_of(budget, within, risk, delta)
-    offered = offers.priced(stage, abstain is not None)
-    abstain = None if abstain is None else offers.price("--abstain", abstain)
-    if baseline is not None and baseline not in (names := [x.name for x in offered]):
-        raise ValueError(f"the baseline {baseline!r} is no stage; they are {', '.join(names)}")
-    offers.check_options(options)
-    check_file(out, labels, features, *(x.given for x in offered))
+    target = _target(budget, within, risk, delta)
+    offered = stages.entries(stage, "NAME PRICE SOURCE")
+    prices = {name: stages.price(f"the price of {name}", x) for name, (x, _) in offered.items()}
+    count, most = len(offered) + (abstain is not None), _problem.MOST_STAGES
+    if count > most:
+        raise ValueError(f"{count} stages are more than the limit of {most}; leave some out")
+    if not offered or count < 2:
+        raise ValueError("a cascade needs two stages, or one and --abstain; give --stage again")
+    if abstain is not None:
+        if ABSTAIN in offered:
+            raise ValueError(f"with --abstain, no stage can be named {ABSTAIN}; rename it")
+        prices[ABSTAIN] = stages.price("--abstain", abstain)
+    if baseline is not None and baseline not in offered:
+        raise ValueError(f"the baseline {baseline!r} is no stage; they are {', '.join(offered)}")
+    if labels is None and options.get("ignore_label") is not None:
+        raise ValueError("--ignore-label needs --labels; without them, leave such rows out")
+    given = {stages.key(name): source for name, (_, source) in offered.items()}
+    check_file(out, labels, features, *given.values())
     check_folder(report)
-    read = panel.load({x.name: x.given for x in offered}, labels, features, options)
-    router = _fit(read, offered, abstain, target, baseline, seed)
+    data = loading.load(given | {"labels": labels, "features": features}, options)
+
+    models = list(data.models.values())
+    graded = data.labels is not None or any(x.is_graded for x in models)
+    data.rows(next(iter(given))).check_judged(models, graded or not all(x.predicts for x in models))
+    columns = {name: stages.column(data, name, prices[name]) for name in offered}
+    rows = np.ones(data.kept.size, bool)
+    if not graded:  # the loss is disagreement with the baseline
+        baseline = baseline or max(reversed(columns), key=lambda x: columns[x].price.mean())
+        rows = ~np.isnan(columns[baseline].score)
+        truth = columns[baseline].prediction
+        columns = {
+            x: y._replace(loss=np.asarray(y.prediction != truth)).at(rows)
+            for x, y in columns.items()
+        }
+    logs = [name for name in offered if data.models[stages.key(name)].is_log]
+    warnings = data.warnings + advice.about_stages(columns, logs, data.labels)
+    if not rows.all():
+        warnings.append(
+            f"{baseline} has no answer to agree with in {(~rows).sum()} of {rows.size} rows, which "
+            "are left out; the figures and the guarantee are for rows that it answers"
+        )
+    if abstain is not None:  # it never fails, and never errs
+        own = stages.column(data, ABSTAIN, prices[ABSTAIN]).at(rows)
+        columns[ABSTAIN] = own._replace(loss=np.zeros(rows.sum()))
+
+    hints = data.features
+    problem = _as_problem(columns, hints and hints[rows], target, abstain is not None, seed)
+    choice = _choose(problem, target, None if baseline is None else list(columns).index(baseline))
+    if hints and not feature_width(choice.cascade):
+        warnings.append("the features did not help, so the router does not take them")
+    record = _record(data, columns, rows, problem, choice)
+    record.target, record.warnings = target, warnings
+    record.judged_by = "baseline" if not graded else "log" if data.labels is None else "labels"
+    means = {name: float(x.price.mean()) for name, x in columns.items()}
+    router = assemble(choice.cascade, data.spec(), record, prices, means)
     if out is not None:
         router.save(out)
     if report is not None:
-        _report(router, Path(report))
+        from jaxreject.workflow._reports import charts, html
+
+        write_json(Path(report) / "figures.json", router.fitted)
+        charts.save(charts.frontier(router), Path(report) / "frontier.png")
+        html.save(html.cascade(router), Path(report) / "cascade.html")
     return router
 
 
-def _fit(
-    read: Panel,
-    offered: list[Offer],
-    abstain: float | None,
-    target: routing.Target,
-    baseline: str | None,
-    seed: int,
-) -> Router:
-    columns = {x.name: stages.column(read.datasets[x.name], x.price) for x in offered}
-    features, rows, left_out = read.first.features, np.ones(read.first.rows, bool), []
-    if unlabelled := all(x.loss is None for x in columns.values()):
-        baseline = baseline or max(reversed(columns), key=lambda x: columns[x].price.mean())
-        rows = ~np.isnan(columns[baseline].score)
-        left_out = stage_warnings.about_baseline(baseline, rows)
-        columns = stages.judged_by({name: x.at(rows) for name, x in columns.items()}, baseline)
-    warnings = _warnings(read, columns) + left_out
-    saved = [_stage(x, read, columns[x.name]) for x in offered]
-    if abstain is not None:
-        columns[ABSTAIN] = stages.abstaining(int(rows.sum()), abstain)
-        saved.append(schemas.Stage(ABSTAIN, abstain, "abstain"))
-
-    values = features.take(read.first.kept[rows]) if features else None
-    given = stages.side_by_side(list(columns.values()), values)
-    names, loss = list(columns), np.array([x.loss for x in columns.values()], float).T
-    problem = routing.problem(given, loss, target, abstain is not None, seed)
-    choice = routing.choose(problem, target, None if baseline is None else names.index(baseline))
-
-    if features and not feature_width(choice.cascade):
-        warnings.append("the features did not help, so the router does not take them")
-    record = {"target": target.record(), **_about_losses(read, unlabelled)}
-    record |= routing.record(choice, problem, names) | _about_inputs(read, columns)
-    record["profile"] = _profile(read, columns, record["stages"], rows)
-    return _router(choice.cascade, saved, read, _with_accuracy(record) | {"warnings": warnings})
+def _target(
+    budget: float | None, within: float | None, risk: float | None, delta: float | None
+) -> records.Target:
+    named = {"budget": budget, "within": within, "risk": risk}
+    given: dict[str, Any] = {name: float(x) for name, x in named.items() if x is not None}
+    if len(given) > 1:
+        raise ValueError("give at most one of budget, within and risk")
+    if delta is not None and budget is not None:
+        raise ValueError("delta goes with within or risk, not with a budget")
+    ((name, value),) = (given := given or {"within": _WITHIN}).items()
+    if not 0 <= value < (1e38 if name == "budget" else 1):
+        wanted = "finite and at least 0" if name == "budget" else "a share below 1, such as 0.01"
+        raise ValueError(f"{name} must be {wanted}, not {value:g}")
+    if delta is not None and not 0 < delta < 1:
+        raise ValueError(f"delta must be strictly between 0 and 1, not {delta:g}")
+    return records.Target(**given, delta=None if name == "budget" else float(delta or DELTA))
 
 
-def _warnings(read: Panel, columns: dict[str, Column]) -> list[str]:
-    logs = {name: x for name, x in columns.items() if read.datasets[name].model.is_log}
-    return [
-        *read.warnings,
-        *stage_warnings.about_failures(columns),
-        *stage_warnings.about_alignment(columns, read.first.labels),
-        *stage_warnings.about_direction(logs),
-    ]
+def _as_problem(
+    columns: dict[str, Column], features: Any, target: records.Target, abstains: bool, seed: int
+) -> _problem.Problem:
+    outputs = stages.side_by_side(list(columns.values()), features)
+    loss = np.array([x.loss for x in columns.values()], float).T
+    if len(loss) < _fit.FOLDS:
+        raise ValueError(f"a cascade needs at least {_fit.FOLDS} rows, not {len(loss)}")
+    answered = loss[~np.isnan(outputs.score)]
+    bounded = answered.min() >= 0 and answered.max() <= 1
+    if not bounded and target.budget is None:
+        raise ValueError("a guarantee needs losses from 0 to 1; rescale them, or give --budget")
+    problem = _problem.problem(outputs, loss, jax.random.key(seed), 1.0 if bounded else None)
+    # A price that comes from a model's log is not known until the model has been called.
+    return problem._replace(quoted=False, abstains=abstains)
 
 
-def _about_losses(read: Panel, unlabelled: bool) -> dict[str, str]:
-    logged = any(x.model.loss is not None for x in read.datasets.values())
-    truth = "log" if read.first.labels is None else "labels"
-    return {
-        "judged_by": "baseline" if unlabelled else truth,
-        "loss_name": "logged" if logged else "zero_one",
+def _choose(
+    problem: _problem.Problem, target: records.Target, baseline: int | None
+) -> _choice.Choice:
+    progress = functools.partial(track, description="Testing budgets")
+    if target.budget is not None:
+        try:
+            return _choice.for_budget(problem, target.budget, baseline, progress)
+        except _fit.BudgetTooSmall as error:
+            raise UnreachableTarget(str(error), least_price=error.least) from error
+    relative = target.risk is None
+    bound, delta = (target.within if relative else target.risk) or 0.0, target.delta or DELTA
+    choice = _choice.for_guarantee(problem, bound, delta, relative, baseline, progress)
+    if not choice.certified and not relative:
+        raise UnreachableTarget(
+            f"risk {bound:g} cannot be certified at delta {delta:g}: the best cascade loses "
+            f"{choice.loss:.4g} on the {choice.measured.rows} rows kept for testing; raise --risk, "
+            "or give more rows or --abstain",
+            least_loss=choice.loss,
+        )
+    return choice
+
+
+def _record(
+    data: Dataset,
+    columns: dict[str, Column],
+    rows: np.ndarray,
+    problem: _problem.Problem,
+    choice: _choice.Choice,
+) -> records.RouterRecord:
+    """The figures of the choice. `rows` marks those of the dataset that the columns hold."""
+    logged = any(x.loss is not None for x in data.models.values())
+
+    def accuracy(loss: float) -> Any:
+        return UNSET if logged else 1 - float(loss)
+
+    by_stage = choice.by_stage(problem)
+    figures = {
+        name: records.StageFigures(
+            **{figure: float(x[i]) for figure, x in by_stage.items()},
+            accuracy=accuracy(by_stage["loss"][i]),
+        )
+        for i, name in enumerate(columns)
     }
-
-
-def _with_accuracy(record: dict[str, Any]) -> dict[str, Any]:
-    if record["loss_name"] == "zero_one":
-        for figures in (record, *record["stages"].values(), *record["frontier"]):
-            figures["accuracy"] = 1 - figures["loss"]
-    return record
-
-
-def _about_inputs(read: Panel, columns: dict[str, Column]) -> dict[str, Any]:
-    """What new rows are checked against. The files' names are no business of whoever gets it."""
-    logs = [name for name, x in read.datasets.items() if x.model.score_role]
-    finite = {name: columns[name].score[np.isfinite(columns[name].score)] for name in logs}
-    return {
-        "inputs": {role: x | {"name": role} for role, x in read.inputs().items()},
-        "grades": {name: records.grades(x) for name, x in read.datasets.items()},
-        "score_ranges": {
-            name: [float(x.min()), float(x.max())] for name, x in finite.items() if x.size
-        },
-    }
-
-
-def _profile(read: Panel, columns: dict[str, Column], figures: Any, rows: np.ndarray) -> Any:
-    """Of the stage that sees every row, if there is one. The others see only what it passes on."""
-    name = next((x for x in read.datasets if figures[x]["first"] == 1), None)
-    if name is None:
-        return None
-    data, own = read.datasets[name], columns[name]
-    if data.model.is_log:
-        predicted = (every := data.predicted(None)) and every.at(rows)
-    else:
-        predicted = grouping.numbered(np.asarray(own.prediction))
-    return {"stage": name, **drift.profile(own.score, predicted, None)}
-
-
-def _stage(offer: Offer, read: Panel, column: Column) -> schemas.Stage:
-    data: Dataset = read.datasets[offer.name]
-    source, base = data.model.source, read.bases[offer.name]
-    own: dict[str, Any] = {"name": offer.name, "price": offer.price, "kind": data.model.kind}
-    if source.log:
-        # A grade is read from new rows only where nothing else shows that the call was made.
-        told = source.log.titles.keys() - {"correct", "loss", "price"}
-        titles = {r: x for r, x in source.log.titles.items() if r in {*told, "price"} or not told}
-        words = source.log.values.get("prediction", np.empty(0)).dtype == object
-        mean = float(column.price.mean()) if "price" in titles else None
-        own |= {"log_columns": titles, "words": bool(words), "label_base": base, "mean_price": mean}
-    else:
-        own |= {"titles": list(source.titles or ()) or None, "columns": source.width}
-        own |= {"column_class": source.column_class, "insisted": bool(data.insisted())}
-    return schemas.Stage(**own)
-
-
-def _router(
-    found: Cascade, saved: list[schemas.Stage], read: Panel, record: dict[str, Any]
-) -> Router:
-    rule, features = rules.to_schema(found.rule), read.first.features
-    known = read.first.vocabulary
-    # Only the commonest answers are kept, since the rest may be any text of the user's.
-    common = getattr(rule, "classes", ()) if needs_prediction(found) else ()
-    content = schemas.Cascade2(
-        format_version=2,
-        type="cascade",
-        stages=saved,
-        classes=read.first.classes,
-        class_names=list(known.titles) or None,
-        label_base=1 if known.base else 0,
-        answers={word: x for word, x in (known.words or {}).items() if x in common},
-        feature_names=list(features.titles or ()) or None
-        if features and feature_width(found)
-        else None,
-        fitted=record,
-        fallback=found.fallback.tolist(),
-        rule=rule,
+    models = {x: data.models[stages.key(x)] for x in columns if stages.key(x) in data.models}
+    # Only a stage that sees every row is watched. The others see only what it passes on.
+    profile, first = None, next((x for x in models if figures[x].first == 1), None)
+    if first is not None:
+        own, every = columns[first], data.rows(stages.key(first))
+        predicted = every.predicted(own.prediction)
+        predicted = predicted.at(rows) if predicted and every.model.is_log else predicted
+        profile = _drift.profile(_drift.Observed(own.score, predicted))
+        profile["stage"] = first
+    ranges = {x: advice.finite_range(columns[x].score) for x in models if models[x].role}
+    baseline_loss, baseline_price = choice.baseline_alone()
+    return records.RouterRecord(
+        loss_name="logged" if logged else "zero_one",
+        rows=problem.rows,
+        measured_rows=choice.measured.rows,
+        certified=choice.certified,
+        loss=choice.loss,
+        price=choice.price,
+        price_interval=list(choice.price_interval),
+        baseline=list(columns)[choice.baseline],
+        baseline_loss=baseline_loss,
+        baseline_price=baseline_price,
+        stages=figures,
+        frontier=[
+            records.FrontierPoint(float(price), float(loss), float(budget), accuracy(loss))
+            for price, loss, budget in zip(*choice.frontier or (), strict=True)
+        ],
+        inputs=data.inputs(named=False),
+        score_ranges={name: x for name, x in ranges.items() if x},
+        profile=profile,
+        accuracy=accuracy(choice.loss),
     )
-    return Router(msgspec.to_builtins(content))
-
-
-def _report(router: Router, folder: Path) -> None:
-    from jaxreject.workflow._present import html, pages, plots
-
-    write_json(folder / "figures.json", router.fitted)
-    plots.save(plots.frontier(router), folder / "frontier.png")
-    html.save(pages.cascade(router), folder / "cascade.html")

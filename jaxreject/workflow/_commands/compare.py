@@ -5,21 +5,23 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
+import jax
 import numpy as np
 
 from jaxreject import thresholds
 from jaxreject._core import checks
-from jaxreject._policy import batch, catalogue
-from jaxreject._policy.batch import Settings
-from jaxreject.workflow import _deciding
+from jaxreject.metrics import _summary
+from jaxreject.metrics._breakdown import Decided
+from jaxreject.policies import _catalogue, _comparing, _learned
+from jaxreject.policies._catalogue import learns
+from jaxreject.policies._rows import check_settings
+from jaxreject.policies._scoring import loss_name
 from jaxreject.workflow._formats.writing import check_folder, write_json
 from jaxreject.workflow._inputs import loading
-from jaxreject.workflow._inputs.dataset import Dataset
-from jaxreject.workflow._inputs.options import ReadOptions
-from jaxreject.workflow._judging import comparing, records, tallies
+from jaxreject.workflow._inputs.dataset import only
+from jaxreject.workflow._inputs.spec import ReadOptions
+from jaxreject.workflow._reports import advice
 from jaxreject.workflow._results import Comparison
-from jaxreject.workflow._scoring import training
-from jaxreject.workflow._scoring.scored import ScoredRows, loss_name, with_loss
 
 
 def compare(
@@ -72,23 +74,91 @@ def compare(
         The `Comparison`.
 
     Examples:
-        >>> found = compare([[3.0, -1.0], [0.2, -0.1], [-2.0, 2.5]], [0, 1, 1])
-        >>> print(f"{found.scores['least_confidence'].aurc:.4f}")
+        >>> result = compare([[3.0, -1.0], [0.2, -0.1], [-2.0, 2.5]], [0, 1, 1])
+        >>> print(f"{result.scores['least_confidence'].aurc:.4f}")
         0.1111
     """
-    settings = batch.checked(lam, loss)
+    lam = check_settings(lam, loss)
     checks.count("resamples", resamples)
     check_folder(out)
     if features is not None and not learn:
         raise ValueError("only a learned score uses features; leave out --features or --no-learn")
-    given = {"model": model, "labels": labels, "reference": reference, "features": features}
     if per_class and groups is not None:
         raise ValueError("give --groups or --per-class, not both")
+    given = {"model": model, "labels": labels, "reference": reference, "features": features}
     given |= {"weights": weights, "groups": groups, "costs": costs}
     data = loading.load(given | _extra_inputs(extra), options)
-    result = _compare(data, with_loss(data, settings), learn, per_class, resamples, seed)
+    rows, key = data.rows(), jax.random.key(seed)
+    policy, judged_by = rows.policy(lam, loss), rows.judged_by or ""
+    rows.require("compare", "losses")
+    if per_class and not rows.model.predicts:
+        raise ValueError("--per-class needs the log's predictions; add the role prediction")
+
+    entries = {
+        x: y for x, y in _catalogue.available(rows.at_hand).items() if learn or not learns(x)
+    }
+    scored = _learned.cross_fitted(rows, list(entries), policy, key)
+    scored.scores.update(data.extra)
+    outcome, loss = scored.model, loss_name(rows, policy)
+    has_reference = "reference" in rows.at_hand
+    referring = [name for name, x in entries.items() if x.uses_reference(has_reference)]
+    trained = [name for name in entries if learns(name) and name in scored.scores]
+    own = [*([str(policy.score)] if rows.model.is_log else []), *data.extra]
+
+    compared = _comparing.compare(scored, referring, loss == "zero_one", resamples, key)
+    scores, cascade_loss = compared.scores, compared.cascade_loss
+
+    # Only plain scores can be alike, and one that needs the reference hides none that does not.
+    plain = sorted((x for x in scores if x not in (*trained, *own)), key=referring.__contains__)
+    alike = _summary.alike(only(scored.scores, plain), {x: y.aurc for x, y in scores.items()})
+    wins = _comparing.learning_wins(scored, trained, resamples, key)
+    winners = [name for name in wins if wins[name] and name in cascade_loss]
+    for_cascade = min(winners, key=lambda x: sum(cascade_loss[x].values()), default=None)
+    recommended, recommendation = advice.recommend(scores, alike, for_cascade)
+
+    shown, warnings = (
+        only(scored.scores, [x for x in scores if x not in alike]),
+        list(data.warnings),
+    )
+    if any(map(learns, entries)) and not trained:
+        warnings.append(f"no score was learned: that needs {_learned.LEAST_ROWS} usable rows")
+    warnings += advice.about_predictions(scored, judged_by) + advice.about_missing(shown)
+    warnings += advice.about_ties(shown, set(plain) - set(referring))
+    warnings += advice.about_direction(only(shown, own), outcome.loss)
+    warnings += advice.about_learning(wins, scored)
+
+    by_group = None
+    if grouped := rows.predicted(outcome.prediction) if per_class else data.groups:
+        score = scored.scores[recommended]
+        accepted = score < np.asarray(thresholds.for_coverage(score, 0.8, weights=scored.weights))
+        decided = Decided(accepted, accepted, outcome.loss, outcome.error, scored.weights)
+        by_group = decided.by_group(grouped.renamed(data.class_names() if per_class else {}))
+
+    result = Comparison(
+        rows=rows.count,
+        ignored_rows=data.anchor.rows - rows.count,
+        classes=data.vocabulary.classes,
+        accuracy=scored.accuracy(outcome),
+        reference_accuracy=None if judged_by == "reference" else scored.accuracy(scored.reference),
+        lam=lam,
+        inputs=data.inputs(),
+        **compared._asdict(),
+        warnings=warnings,
+        loss=loss,
+        judged_by=judged_by,
+        mean_loss=scored.mean(outcome.loss),
+        alike=alike,
+        recommended=recommended,
+        recommendation=recommendation,
+        weighted=data.weights is not None,
+        by_group=by_group,
+    )
     if out is not None:
-        _save(result, Path(out))
+        from jaxreject.workflow._reports import charts, html
+
+        write_json(Path(out) / "comparison.json", result.to_dict())
+        charts.save(charts.risk_coverage(result), Path(out) / "risk_coverage.png")
+        html.save(html.comparison(result), Path(out) / "comparison.html")
     return result
 
 
@@ -98,7 +168,7 @@ def _extra_inputs(extra: Mapping[str, Any] | Sequence[str] | None) -> dict[str, 
     else:
         flags = [extra] if isinstance(extra, str) else extra or ()
         pairs = [str(x).partition("=")[::2] for x in flags]
-    taken = set(catalogue.CATALOGUE)
+    taken = set(_catalogue.CATALOGUE)
     for name, given in pairs:
         if not name or given is None or (isinstance(given, str) and not given):
             raise ValueError("give each extra score a name, as NAME=FILE or NAME=FILE:COLUMN")
@@ -108,54 +178,3 @@ def _extra_inputs(extra: Mapping[str, Any] | Sequence[str] | None) -> dict[str, 
             )
         taken.add(name)
     return {f"extra {name}": x for name, x in pairs}
-
-
-def _compare(
-    data: Dataset, settings: Settings, learn: bool, per_class: bool, resamples: int, seed: int
-) -> Comparison:
-    if data.judged_by is None:
-        raise ValueError(
-            "compare needs to know when the model is wrong; give --labels, --reference, or a log "
-            "with the role correct or loss, as FILE:confidence=A,correct=B"
-        )
-    entries = [x for x in catalogue.available(data.at_hand) if learn or not x.fit]
-    scored, warnings = training.cross_fitted(data, entries, settings, seed)
-    scored = scored._replace(scores=scored.scores | data.extra)
-    about = comparing.About(
-        with_reference=[x.name for x in entries if x.uses_reference("reference" in data.at_hand)],
-        trained=[x.name for x in entries if x.fit and x.name in scored.scores],
-        given=[*([entries[0].name] if data.model.is_log else []), *data.extra],
-        loss=loss_name(data, settings),
-        judged_by=data.judged_by,
-    )
-    found = comparing.compare(scored, about, resamples, seed)
-    return found._replace(
-        ignored_rows=data.model.source.rows - data.rows,
-        classes=data.classes,
-        lam=settings.lam,
-        inputs=data.inputs(),
-        warnings=data.warnings + warnings + found.warnings,
-        weighted=data.weights is not None,
-        by_group=_by_group(data, scored, found.recommended or "", per_class),
-    )
-
-
-def _by_group(data: Dataset, scored: ScoredRows, name: str, per_class: bool) -> Any:
-    """With the one threshold that accepts 80% of all the rows."""
-    groups = data.predicted(scored.model.prediction) if per_class else data.groups
-    if groups is None:
-        if per_class:
-            raise ValueError("--per-class needs the log's predictions; add the role prediction")
-        return None
-    score = scored.scores[name]
-    accepted = score < np.asarray(thresholds.for_coverage(score, 0.8, weights=scored.weights))
-    groups = groups.renamed(_deciding.class_names(data) if per_class else {})
-    return tallies.by_group(records.decided(scored, accepted), groups)
-
-
-def _save(result: Comparison, folder: Path) -> None:
-    from jaxreject.workflow._present import html, pages, plots
-
-    write_json(folder / "comparison.json", result.to_dict())
-    plots.save(plots.comparison(result), folder / "risk_coverage.png")
-    html.save(pages.comparison(result), folder / "comparison.html")

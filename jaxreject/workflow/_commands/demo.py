@@ -12,7 +12,7 @@ from jaxreject.workflow._commands.cascade import cascade
 from jaxreject.workflow._commands.compare import compare
 from jaxreject.workflow._formats.writing import atomic, check_folder
 from jaxreject.workflow._results import Comparison
-from jaxreject.workflow._router import Router
+from jaxreject.workflow._saved.router import Router
 
 _TRAINING_ROWS = 800
 _PIXELS, _HIDDEN = 64, 128

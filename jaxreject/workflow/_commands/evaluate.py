@@ -1,16 +1,47 @@
 """How a saved rejector or cascade does on new rows."""
 
+import dataclasses
 import os
+from collections import Counter
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
-from jaxreject.workflow._commands import evaluate_cascade, evaluate_rejector
+import msgspec
+import numpy as np
+
+from jaxreject._core import inference
+from jaxreject._core.choices import LOSSES
+from jaxreject._core.groups import Groups
+from jaxreject.metrics import _summary
+from jaxreject.metrics._breakdown import Decided
+from jaxreject.monitoring._claims import Claim, contradictions
+from jaxreject.policies._policy import COSTS, score_name
+from jaxreject.policies._scoring import loss_name, score_rows, worst
+from jaxreject.workflow._commands import apply, route
 from jaxreject.workflow._formats.writing import check_folder, write_json
-from jaxreject.workflow._inputs.options import ReadOptions
-from jaxreject.workflow._rejector import Rejector
-from jaxreject.workflow._results import Evaluation
-from jaxreject.workflow._router import Router
+from jaxreject.workflow._inputs import answers, costs, loading, stages
+from jaxreject.workflow._inputs.dataset import Dataset
+from jaxreject.workflow._inputs.spec import ReadOptions
+from jaxreject.workflow._reports import advice
+from jaxreject.workflow._results import Evaluation, listed
 from jaxreject.workflow._saved import files
+from jaxreject.workflow._saved.rejector import Rejector
+from jaxreject.workflow._saved.router import Router
+
+
+class _Outcomes(NamedTuple):
+    """What a rejector or a cascade did on each row, and what its certificate claims of that."""
+
+    decided: Decided
+    price: np.ndarray | None
+    truth: np.ndarray | None
+    loss: str
+    judged_by: str | None
+    claims: list[Claim] | None  # None if these rows cannot test them
+    bounded: Groups | None  # in each of which the claims hold
+    drifts: list[str]
+    warnings: list[str]
+    curves: dict[str, Any]
 
 
 def evaluate(
@@ -50,33 +81,213 @@ def evaluate(
 
     Examples:
         >>> rejector = Rejector("least_confidence", threshold=0.2, classes=2, kind="logits")
-        >>> found = evaluate(rejector, [[3.0, -1.0], [0.2, -0.1]], [0, 1])
-        >>> found.coverage, found.risk
+        >>> result = evaluate(rejector, [[3.0, -1.0], [0.2, -0.1]], [0, 1])
+        >>> result.coverage, result.risk
         (0.5, 0.0)
     """
     check_folder(out)
     saved = rejector
     if not isinstance(saved, Rejector | Router):
-        is_cascade = files.content_of(saved, None).get("type") == "cascade"
+        is_cascade = files.read(saved, None).get("type") == "cascade"
         saved = Router.load(saved) if is_cascade else Rejector.load(saved)
-    given = {"labels": labels, "features": features, "weights": weights, "groups": groups}
+    marks = {"labels": labels, "weights": weights, "groups": groups}
     if isinstance(saved, Router):
         if model is not None or reference is not None:
             raise ValueError("a cascade takes its models' outputs as --stage NAME SOURCE")
-        result = evaluate_cascade.evaluated(saved, stage or (), given, options)
-    elif model is None or stage:
-        raise ValueError("a rejector takes one model's outputs, and no --stage")
+        given, unread = route.inputs(saved, stage or (), features)
     else:
-        result = evaluate_rejector.evaluated(
-            saved, given | {"model": model, "reference": reference}, options
-        )
+        if model is None or stage:
+            raise ValueError("a rejector takes one model's outputs, and no --stage")
+        # A reference and groups are of use here even where the rejector needs none.
+        apply.used(saved, {"reference": reference, "groups": groups})
+        given, unread = apply.used(saved, {"features": features})
+        given = {"model": model, "reference": reference, **given}
+        if saved.costs and (labels is not None or reference is not None):
+            titles = saved._record.classes or None
+            given["costs"] = costs.Matrix("the costs", np.array(saved.costs), titles)
+    data = loading.load(given | marks, options, saved._spec, graded=True)
+    outcomes = _of_router(saved, data) if isinstance(saved, Router) else _of_rejector(saved, data)
+
+    decided, classes = outcomes.decided, data.true_classes(outcomes.truth)
+    overall, grouped = decided.overall(), data.groups or outcomes.bounded
+    refuted = contradictions(outcomes.claims or [], data.weights, outcomes.bounded)
+    price = None
+    if outcomes.price is not None:
+        means = Groups.one(data.kept.size).means(outcomes.price, True, data.weights)
+        price = means._replace(binary=False)
+    warnings = data.warnings + unread + outcomes.warnings
+    if isinstance(saved, Rejector):
+        warnings += advice.about_unequal(decided, classes, "true class")
+        warnings += advice.about_unequal(decided, data.groups, "group")
+    result = Evaluation(
+        rows=overall["rows"],
+        coverage=overall["coverage"],
+        coverage_interval=overall["coverage_interval"] or [],
+        risk=overall.get("risk"),
+        risk_interval=overall.get("risk_interval"),
+        price=price and price.listed()[0],
+        price_interval=price and price.intervals()[0],
+        loss=outcomes.loss,
+        judged_by=outcomes.judged_by,
+        target=msgspec.to_builtins(saved._record.target),
+        drift=bool(outcomes.drifts),
+        drifts=outcomes.drifts,
+        contradicted=None if outcomes.claims is None else bool(refuted),
+        contradictions=refuted,
+        by_class=decided.by_class(classes),
+        by_group=grouped and decided.by_group(grouped),
+        inputs=data.inputs(),
+        warnings=warnings,
+        curves=outcomes.curves,
+    )
     if out is not None:
-        _save(result, saved, Path(out))
+        from jaxreject.workflow._reports import html
+
+        write_json(Path(out) / "evaluation.json", result.to_dict())
+        html.save(html.evaluation(result, saved), Path(out) / "evaluation.html")
     return result
 
 
-def _save(result: Evaluation, saved: Rejector | Router, folder: Path) -> None:
-    from jaxreject.workflow._present import html, pages
+def _of_rejector(rejector: Rejector, data: Dataset) -> _Outcomes:
+    rows, policy, record = apply.new_rows(rejector, data), rejector.policy, rejector._record
+    if data.costs is not None and not rows.model.is_graded:
+        judge = dataclasses.replace(policy, loss=COSTS, costs=data.costs)
+    else:
+        judge = dataclasses.replace(
+            policy, loss=record.loss if record.loss in LOSSES else "zero_one"
+        )
+    name, target = score_name(policy.score), record.target
+    scored = score_rows(rows, {name: policy}, judge)
+    score, (prediction, error, loss) = scored.scores[name], scored.model
+    rejected, bounded, drifts, warnings = apply.verdicts(rejector, rows, prediction, score)
 
-    write_json(folder / "evaluation.json", result.to_dict())
-    html.save(pages.evaluation(result, saved), folder / "evaluation.html")
+    claims: list[Claim] | None = []
+    by_reference = record.judged_by == "reference"
+    same_loss = (record.loss, by_reference) == (
+        loss_name(rows, judge),
+        rows.judged_by == "reference",
+    )
+    if loss is None:
+        claims = None
+    elif (target.risk or target.miss_rate) and not same_loss:
+        cure = "the labels or grades that it was fitted with"
+        cure = "--reference and no labels" if by_reference else cure
+        claims = None
+        warnings.append(f"the certificate is about another loss, so it was not tested; give {cure}")
+    elif target.risk:
+        claims = [Claim("the risk", loss, ~rejected, target.risk, float(worst(judge)))]
+    elif target.miss_rate and (scored.truth is None or error is None):
+        claims = None
+        warnings.append("the miss rate was not tested, as that needs --labels")
+    elif target.miss_rate:
+        tested = []
+        for name, rate in target.miss_rate.items():
+            what = f"the miss rate of class {name}"
+            own = scored.truth == (record.missed or {}).get(name, data.vocabulary.number(name))
+            if np.any(own):
+                tested.append(Claim(what, error * ~rejected, own, rate))
+            else:
+                warnings.append(f"{what} was not tested: no label is that class")
+        claims = tested or None
+
+    curves = {}
+    if loss is not None:
+        curves["risk_coverage"] = listed(_summary.abstaining(score, loss, data.weights)[1])
+    return _Outcomes(
+        Decided(~rejected, ~rejected, loss, error, data.weights),
+        None,
+        scored.truth,
+        loss_name(rows, judge),
+        rows.judged_by,
+        claims,
+        bounded,
+        drifts,
+        warnings + advice.about_predictions(scored, rows.judged_by),
+        curves,
+    )
+
+
+def _of_router(router: Router, data: Dataset) -> _Outcomes:
+    progress, record, count = route.follow(router, data), router._record, data.kept.size
+    if waiting := Counter(progress.wanted[progress.wanted >= 0].tolist()):
+        stage, rows = waiting.most_common(1)[0]
+        raise ValueError(
+            f"{rows} rows still need {router.names[stage]}; jaxreject route says which, and "
+            "--stage takes its outputs"
+        )
+    truth, judged_by, warnings = data.labels, "labels", progress.warnings
+    if truth is None and record.judged_by == "baseline":
+        baseline, judged_by = router.names.index(record.baseline), "reference"
+        truth = progress.columns[baseline].prediction if progress.known[:, baseline].all() else None
+
+    # Each stage's loss, with NaN where it is unknown. A row on which every call failed is an error.
+    abstains = np.array([*(x.kind == stages.ABSTAIN for x in router._saved.stages), True])
+    losses = np.tile(np.where(abstains, 0, np.nan), (count, 1))
+    losses[:, -1], zero_one = 1, record.loss_name == "zero_one"
+    for i, (name, column) in enumerate(zip(router.names, progress.columns, strict=True)):
+        model = data.models.get(stages.key(name))
+        said = column.prediction is not None and (column.prediction >= 0).any()
+        if model and truth is not None and said and (zero_one or not model.is_graded):
+            wrong = (column.prediction != truth) & (truth >= 0)
+            losses[:, i] = np.where(progress.known[:, i], wrong, np.nan)
+        elif model and model.is_graded:
+            losses[:, i], judged_by = column.loss, "log" if data.labels is None else "labels"
+    kept = losses[np.arange(count), progress.answered_by]
+    loss = None if np.isnan(kept).any() else kept
+
+    claims: list[Claim] | None = None
+    target, name = record.target, record.baseline
+    bound = (target.within if target.risk is None else target.risk) or 0.0
+    if loss is None:
+        if judged_by == "labels" and not np.isnan(losses[:, :-1]).all():
+            warnings.append(
+                "the risk is unknown, as some answers that were kept have no prediction or grade"
+            )
+    elif not record.certified:
+        claims = []
+    elif (record.judged_by == "baseline") != (judged_by == "reference"):
+        warnings.append(
+            f"the certificate is about agreement with {name}; to test it, leave out --labels"
+        )
+    elif target.risk is not None or judged_by == "reference":
+        claims = [Claim("the risk", loss, True, bound)]
+    elif np.isnan(floor := losses[:, router.names.index(name)]).any():
+        warnings.append(
+            f"the certificate was not tested, as that needs {name}'s output on every row"
+        )
+    else:
+        claims = [Claim(f"the loss beyond that of {name}", loss - floor, True, bound, paired=True)]
+
+    if classes := data.true_classes(data.labels):
+        kept_answers = answers.groups_by_answer(route.kept_answers(router, data, progress))
+        warnings += _about_labels(kept_answers, classes)
+    frontier = [[x.price for x in record.frontier], [x.loss for x in record.frontier]]
+    return _Outcomes(
+        Decided(
+            ~abstains[progress.answered_by], True, loss, loss if zero_one else None, data.weights
+        ),
+        progress.price,
+        data.labels,
+        record.loss_name,
+        None if loss is None else judged_by,
+        claims,
+        None,
+        progress.drifts,
+        warnings,
+        {"fitted_frontier": frontier} if record.frontier else {},
+    )
+
+
+def _about_labels(said: Groups, truth: Groups) -> list[str]:
+    """Labels that have nothing in common with a cascade's answers would count each as wrong."""
+    if not said.names:
+        return ["the stages give no predictions, so the labels only name each row's class"]
+    own = said.among([answers.spelling(x) for x in truth.names])
+    if (own < 0).all() and said.names[0].isdecimal() != truth.names[0].isdecimal():
+        raise ValueError(
+            f"the labels and the answers have nothing in common ({truth.names[0]!r:.30} and "
+            f"{said.names[0]!r:.30}); give both by name, or both by number"
+        )
+    if len(truth.names) > 1 and inference.agree_by_chance(own, truth.member, np.zeros(own.size)):
+        return ["the answers match the labels only at chance level; are the rows in order?"]
+    return []

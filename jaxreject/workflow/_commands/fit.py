@@ -1,32 +1,27 @@
 """From a model's outputs to a rejector."""
 
 import os
+from collections.abc import Callable, Mapping
 from typing import Any, Unpack
 
+import jax
 import numpy as np
+from msgspec import UNSET
 
-from jaxreject._policy import batch, catalogue
-from jaxreject._policy.policy import Policy
-from jaxreject.workflow import _deciding
+from jaxreject.metrics._breakdown import Decided
+from jaxreject.monitoring import _drift
+from jaxreject.policies import _policy, _targets, _tuning
+from jaxreject.policies._catalogue import learns
+from jaxreject.policies._comparing import learning_wins
+from jaxreject.policies._rows import check_settings
+from jaxreject.policies._scoring import loss_name
 from jaxreject.workflow._formats.writing import check_file
 from jaxreject.workflow._inputs import loading
-from jaxreject.workflow._inputs.dataset import Dataset
-from jaxreject.workflow._inputs.grouping import Groups
-from jaxreject.workflow._inputs.options import ReadOptions
-from jaxreject.workflow._judging import (
-    advice,
-    diagnostics,
-    drift,
-    placing,
-    records,
-    tallies,
-    targets,
-    tuning,
-)
-from jaxreject.workflow._judging.targets import Target
-from jaxreject.workflow._rejector import Rejector
-from jaxreject.workflow._saved import networks
-from jaxreject.workflow._scoring.scored import ScoredRows, loss_name, score_rows, with_loss, worst
+from jaxreject.workflow._inputs.dataset import FileRows
+from jaxreject.workflow._inputs.spec import ReadOptions
+from jaxreject.workflow._reports import advice
+from jaxreject.workflow._saved import records
+from jaxreject.workflow._saved.rejector import UNSAVEABLE, Rejector, assemble
 
 _RESAMPLES = 200
 
@@ -36,7 +31,7 @@ def fit(
     labels: Any = None,
     reference: Any = None,
     *,
-    score: str | None = None,
+    score: str | Callable[[jax.Array], Any] | None = None,
     coverage: float | None = None,
     cost: float | None = None,
     risk: float | None = None,
@@ -57,6 +52,7 @@ def fit(
 ) -> Rejector:
     """Choose a threshold for one of `coverage`, `cost`, `risk` and `miss_rate`.
 
+    This is `policies.fit` on files and tables of any kind, with a record of how the rejector does.
     Raises UnreachableTarget if the target cannot be met.
 
     Args:
@@ -64,9 +60,10 @@ def fit(
             role.
         labels: The true classes, `[...]`. A coverage needs none.
         reference: A stronger model's outputs or people's votes, `[..., classes]`, or their log.
-        score: By default "learned" with `features`, "bhattacharyya" with labels and a reference's
-            distribution, and else the model's confidence. "auto" takes the lowest AURC. A learned
-            score is trained on a separate half of the rows, and needs no reference once fitted.
+        score: A name, or a function of the model's logits, which cannot be saved. By default it is
+            "learned" with `features`, "bhattacharyya" with labels and a reference's distribution,
+            and else the model's confidence. "auto" takes the lowest AURC. A learned score is
+            trained on a separate half of the rows, and needs no reference once fitted.
         coverage: The share of rows to accept.
         cost: Of rejecting a row, in units of the loss.
         risk: Certify a mean loss of at most this among accepted rows.
@@ -94,125 +91,122 @@ def fit(
         >>> fit([[3.0, -1.0], [0.2, -0.1]], [0, 1], coverage=0.5).fitted["risk"]
         0.0
     """
-    named = {"coverage": coverage, "cost": cost, "risk": risk, "miss_rate": miss_rate}
-    target = targets.one_of(named, delta, max_weight)
-    if per_class and (groups is not None or miss_rate is not None):
-        raise ValueError("--per-class goes with neither --groups nor --miss-rate")
-    if max_weight is not None and weights is None:
-        raise ValueError("--max-weight goes with --weights")
-    settings = batch.checked(lam, loss)
+    rates = None if miss_rate is None else _miss_rates(miss_rate)
+    named = {"coverage": coverage, "cost": cost, "risk": risk, "miss_rate": rates}
+    target, lam = _targets.one_of(named, delta, max_weight), check_settings(lam, loss)
+    if callable(score) and out is not None:
+        raise ValueError(UNSAVEABLE)
     given = {"model": model, "labels": labels, "reference": reference, "features": features}
     given |= {"weights": weights, "groups": groups, "costs": costs}
     check_file(out, *given.values())
     data = loading.load(given, options)
-    plan = tuning.Plan(score, with_loss(data, settings), calibrate, target.is_certified, seed)
-    rejector = _fit(data, plan, target, per_class)
+    rows, warnings = data.rows(), list(data.warnings)
+
+    if target.is_certified and data.weights is not None and max_weight is None:
+        target = target._replace(max_weight=float(data.weights.max()))
+        if np.ptp(data.weights):
+            warnings.append(
+                f"the guarantee holds only if no weight can pass {target.max_weight:g}; else give "
+                "--max-weight"
+            )
+    if rates and (rows.labels is not None or rows.judged_by == "reference"):
+        numbers: dict[str, Any] = {name: data.vocabulary.number(name) for name in rates}
+        if unknown := [name for name, x in numbers.items() if x is None]:
+            known = advice.listed(list(data.vocabulary.names().values()))
+            raise ValueError(f"--miss-rate: {unknown[0]!r} is no class; they are {known}")
+        target = target._replace(classes=numbers)
+
+    key = jax.random.key(seed)
+    fitted = _tuning.fit_rows(
+        rows,
+        rows.policy(lam, loss),
+        target,
+        key=key,
+        score=score,
+        calibrate=calibrate,
+        groups=data.groups,
+        per_class=per_class,
+    )
+    names = []
+    if fitted.groups:
+        counts = fitted.groups.totals()[:-1]
+        names = [x if count else None for x, count in zip(fitted.groups.names, counts, strict=True)]
+    record = _record(rows, fitted, target, warnings, key)
+    rejector = assemble(fitted.policy, data.spec(), record, names)
     if out is not None:
         rejector.save(out)
     return rejector
 
 
-def _fit(data: Dataset, plan: tuning.Plan, target: Target, per_class: bool) -> Rejector:
-    target, assumed = placing.checked(data, target, float(worst(plan.settings)))
-    policy, remaining, trained, warnings = tuning.tune(data, plan)
-    baseline = Policy(catalogue.available(data.at_hand)[0].name, policy.settings)
-    every = score_rows(data, {baseline.name: baseline, policy.name: policy}, policy.settings)
-    scored, predicted = every.at(remaining), data.predicted(every.model.prediction)
-    if per_class and predicted is None:
-        raise ValueError("--per-class needs the log's predictions; add the role prediction")
-    predicted, groups = (
-        x and x.at(remaining) for x in (predicted, predicted if per_class else data.groups)
+def _miss_rates(given: Any) -> dict[str, float]:
+    """By class, from a dict or from flags."""
+    if isinstance(given, Mapping):
+        pairs = [(str(name), x) for name, x in given.items()]
+    else:
+        flags = given if isinstance(given, list | tuple) else [given]
+        pairs = [str(x).rpartition("=")[::2] for x in flags]
+    try:
+        rates = {name.strip(): float(x) for name, x in pairs}
+    except (TypeError, ValueError):
+        rates = {}
+    if not rates or len(rates) < len(pairs) or not all(rates):
+        raise ValueError("give a miss rate once for a class, as CLASS=R")
+    return rates
+
+
+def _record(
+    rows: FileRows, fitted: _tuning.Fitted, target: _targets.Target, warnings: list[str], key: Any
+) -> records.RejectorRecord:
+    """How the policy does on the rows that set its thresholds, with these warnings and its own."""
+    policy, scored, groups = fitted.policy, fitted.scored.at(fitted.remaining), fitted.groups
+    name, model, reference = _policy.score_name(policy.score), scored.model, scored.reference
+    score, trained, is_log = scored.scores[name], learns(policy.score), rows.model.is_log
+    accepted = ~np.asarray(_policy.rejects(policy, score, groups and groups.member))
+    decided = Decided(accepted, accepted, model.loss, model.error, scored.weights)
+    overall, classes = decided.overall(), rows.data.true_classes(scored.truth)
+    if groups and policy.grouped_by == "class":
+        groups = groups.renamed(rows.data.class_names())
+
+    if not fitted.converged:
+        warnings.append("no temperature minimises the log-loss on these rows, so none is applied")
+    warnings += advice.about_predictions(fitted.scored, rows.judged_by)
+    warnings += advice.about_missing({name: score})
+    warnings += advice.about_ties({name: score}, () if is_log or trained else [name])
+    warnings += advice.about_direction({name: score} if is_log and not trained else {}, model.loss)
+    wins = learning_wins(scored, [name] if trained else [], _RESAMPLES, key)
+    warnings += advice.about_learning(wins, scored)
+    if groups:
+        warnings += advice.about_fitted_groups(groups, policy.threshold, target.is_certified)
+    warnings += advice.about_unequal(decided, classes, "true class")
+    if not accepted.any():
+        warnings.append("this rejector rejects every row")
+
+    predicted = rows.predicted(fitted.scored.model.prediction)
+    predicted = predicted and predicted.at(fitted.remaining)
+    settings: dict[str, Any] = {"delta": target.delta, "max_weight": target.max_weight}
+    record = records.RejectorRecord(
+        target=records.Target(
+            **{target.name: target.value}, **settings if target.is_certified else {}
+        ),
+        rows=score.size,
+        separate_rows=rows.count - score.size,
+        loss=loss_name(rows, policy),
+        judged_by=rows.judged_by,
+        weighted=rows.weights is not None,
+        missed=dict(target.classes) if target.classes and not is_log else UNSET,
+        inputs=rows.data.inputs(named=False),
+        score_range=(is_log and advice.finite_range(score)) or UNSET,
+        coverage=overall["coverage"],
+        risk=overall.get("risk"),
+        accuracy=scored.accuracy(model),
+        by_class=decided.by_class(classes),
+        by_group=groups and decided.by_group(groups),
+        warnings=warnings,
+        profile=_drift.profile(_drift.Observed(score, predicted, weights=scored.weights)),
     )
-    score = scored.scores[policy.name]
-    policy, each, accepted = placing.cut(policy, data, scored, groups, target, plan.seed)
-
-    wins = advice.learning_wins(scored, [policy.name] if trained else [], _RESAMPLES, plan.seed)
-    names = _deciding.class_names(data) if per_class else {}
-    parts, unequal = _breakdown(data, scored, accepted, groups, names)
-    warnings = [
-        *data.warnings,
-        *assumed,
-        *warnings,
-        *diagnostics.about_predictions(every, data.judged_by),
-        *_about_score(data, policy.name, scored, trained),
-        *advice.about_learning(wins, scored),
-        *placing.about_groups(each, groups, names, target),
-        *unequal,
-        *([] if accepted.any() else ["this rejector rejects every row"]),
-    ]
-    record = _record(data, scored, target, policy) | records.figures(scored, accepted) | parts
-    record |= {"warnings": warnings, "profile": drift.profile(score, predicted, scored.weights)}
-    return _rejector(policy, data, record, each, per_class)
-
-
-def _record(data: Dataset, scored: ScoredRows, target: Target, policy: Policy) -> dict[str, Any]:
-    score = scored.scores[policy.name]
-    record = {
-        "target": target.record(),
-        "rows": score.size,
-        "separate_rows": data.rows - score.size,
-        "loss": loss_name(data, policy.settings),
-        "judged_by": data.judged_by,
-        "weighted": data.weights is not None,
-    }
-    if target.name == "miss_rate" and not data.model.is_log:
-        record["missed"] = {name: data.vocabulary.number(name) for name in target.value}
-    return record | records.about_inputs(data, score)
-
-
-def _breakdown(
-    data: Dataset,
-    scored: ScoredRows,
-    accepted: np.ndarray,
-    groups: Groups | None,
-    names: dict[str, str],
-) -> tuple[dict[str, Any], list[str]]:
-    rows, classes = records.decided(scored, accepted), records.true_classes(data, scored)
-    named = groups and groups.renamed(names)
-    parts = {
-        "by_class": tallies.by_class(rows, classes),
-        "by_group": named and tallies.by_group(rows, named),
-    }
-    return parts, tallies.about_unequal(rows, classes, "true class")
-
-
-def _about_score(data: Dataset, name: str, scored: ScoredRows, trained: bool) -> list[str]:
-    own, computed = {name: scored.scores[name]}, not data.model.is_log
-    return [
-        *diagnostics.about_missing(own),
-        *diagnostics.about_ties(own, own if computed and not trained else ()),
-        *diagnostics.about_direction({} if computed or trained else own, scored.model.loss),
-    ]
-
-
-def _rejector(
-    policy: Policy,
-    data: Dataset,
-    record: dict[str, Any],
-    each: dict[str, float] | None,
-    per_class: bool,
-) -> Rejector:
-    source, reference, settings = data.model.source, data.reference, policy.settings
-    read = ("confidence", "score", "prediction")
-    return Rejector(
-        score=policy.name,
-        threshold=policy.threshold,
-        classes=None if source.log else source.classes,
-        kind=data.model.kind,
-        reference_kind=reference.kind if reference and not reference.is_log else None,
-        lam=settings.lam,
-        temperature=settings.temperature or 1.0,
-        fitted=record,
-        network=networks.to_plain(settings.network) if settings.network else None,
-        class_names=list(source.titles or ()) or None,
-        loss=settings.loss if catalogue.CATALOGUE[policy.name].uses_loss else "zero_one",
-        column_class=source.column_class,
-        log_columns={r: x for r, x in source.log.titles.items() if r in read}
-        if source.log
-        else None,
-        features=data.features.width if data.features else None,
-        feature_names=list(data.features.titles or ()) or None if data.features else None,
-        grouped_by=("class" if per_class else "group") if each else None,
-        thresholds=each,
-        costs=None if data.costs is None else data.costs.tolist(),
-    )
+    if model.error is not None and reference.error is not None:
+        record.reference_accuracy = 1 - scored.mean(reference.error)
+        record.cascade_accuracy = 1 - scored.mean(np.where(accepted, model.error, reference.error))
+    if model.loss is not None and reference.loss is not None:
+        record.cascade_loss = scored.mean(np.where(accepted, model.loss, reference.loss))
+    return record

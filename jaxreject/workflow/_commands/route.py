@@ -1,17 +1,34 @@
 """A saved cascade's routes for new rows, as far as the outputs at hand allow."""
 
 import os
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
-from jaxreject.workflow import _following
-from jaxreject.workflow._arrivals import Arrivals
+from jaxreject.cascades._cascade import needs_prediction, walk_while_known
+from jaxreject.monitoring import _drift
+from jaxreject.workflow._formats.arrays import NoRows
 from jaxreject.workflow._formats.writing import check_file, write_csv
-from jaxreject.workflow._inputs.options import ReadOptions
-from jaxreject.workflow._judging import drift
+from jaxreject.workflow._inputs import alignment, answers, loading, stages
+from jaxreject.workflow._inputs.dataset import Dataset
+from jaxreject.workflow._inputs.spec import ReadOptions
+from jaxreject.workflow._inputs.stages import ABSTAIN, Column
+from jaxreject.workflow._reports import advice
 from jaxreject.workflow._results import Routes
-from jaxreject.workflow._router import Router
+from jaxreject.workflow._saved.router import Router
+
+
+class Progress(NamedTuple):
+    """How far each row got. A stage is given by its position, and none by -1."""
+
+    columns: list[Column]
+    known: np.ndarray  # [rows, stages]: whose output is at hand
+    answered_by: np.ndarray
+    wanted: np.ndarray
+    turn: np.ndarray  # [rows, stages]: 1 for the first call, and so on
+    price: np.ndarray
+    drifts: list[str]
+    warnings: list[str]
 
 
 def route(
@@ -39,42 +56,121 @@ def route(
         The `Routes`, whose `next` names the model that a row still needs.
     """
     saved = router if isinstance(router, Router) else Router.load(router)
-    given = _following.named(saved, stage)
+    given, unread = inputs(saved, stage, features)
     check_file(out, router, features, *given.values())
-    found = _following.read(saved, given, features, options, graded=False)
-    routes = _routes(saved, found) if found.ids.size else _no_routes()
+    try:
+        data = loading.load(given, options, saved._spec)
+    except NoRows:  # an empty batch is no fault
+        text = np.empty(0, object)
+        routes = Routes(text, text, text, text, np.empty(0), text, {}, [])
+    else:
+        progress, names = follow(saved, data), np.array([*saved.names, ""], object)
+        called = np.full(data.kept.size, "", object)
+        for turn in range(1, progress.turn.max() + 1):
+            rows, stage = np.nonzero(progress.turn == turn)
+            called[rows] += ("+" + names if turn > 1 else names)[stage]
+        routes = Routes(
+            id=alignment.names_of_rows(data.anchor),
+            answered_by=names[progress.answered_by],
+            prediction=kept_answers(saved, data, progress),
+            called=called,
+            price=progress.price,
+            next=names[progress.wanted],
+            inputs=data.inputs(),
+            warnings=data.warnings + unread + progress.warnings,
+        )
     if out is not None:
         write_csv(out, dict(zip(Routes._fields[:6], routes[:6], strict=True)))
     return routes
 
 
-def _routes(router: Router, found: Arrivals) -> Routes:
-    progress, names = _following.follow(router, found), np.array([*router.names, ""], object)
-    return Routes(
-        id=found.ids,
-        answered_by=names[progress.answered_by],
-        prediction=progress.prediction,
-        called=_joined(progress.turn, names),
-        price=progress.price,
-        next=names[progress.wanted],
-        inputs=found.inputs,
-        warnings=[
-            *found.warnings,
-            *_following.about_calls(router, found, progress),
-            *drift.warning(_following.drifts(router, found, progress)),
-        ],
+def inputs(router: Router, stage: Any, features: Any) -> tuple[dict[str, Any], list[str]]:
+    """The stages that were given, and the features if the router takes any; and a warning."""
+    spec, known = router._spec, [x for x in router.names if stages.key(x) in router._spec.models]
+    named = {x: y for x, (y,) in stages.entries(stage, "NAME SOURCE").items() if y is not None}
+    if unknown := [x for x in named if x not in known]:
+        raise ValueError(f"the cascade has no model {unknown[0]!r}; it has {', '.join(known)}")
+    if spec.features and features is None:
+        raise ValueError("this cascade learned from features; give --features")
+    if not named and not spec.features:
+        first = next((x for x, y in router._record.stages.items() if y.first), known[0])
+        raise ValueError(f"give at least one model's outputs, as in --stage {first} FILE")
+    given = {stages.key(name): named[name] for name in known if name in named}
+    if spec.features or features is None:
+        return given | {"features": features}, []
+    return given, ["--features was not read: the cascade does not use it"]
+
+
+def follow(router: Router, data: Dataset) -> Progress:
+    """Send each row through the cascade, and see whether the rows are like those at fit."""
+    count, record, warnings = data.kept.size, router._record, []
+    columns, routed, known = [], [], []
+    for stage in router._saved.stages:
+        key, column = (
+            stages.key(stage.name),
+            stages.column(data, stage.name, stage.price, stage.mean_price),
+        )
+        log = data.sources[key].log if key in data.models else None
+        if log and stage.mean_price is not None and "price" not in log.values:
+            warnings.append(f"{stage.name} was fitted with a price for each row; its mean is used")
+        predicted_then = stage.kind != "log" or "prediction" in stage.log_columns
+        if (
+            log
+            and predicted_then
+            and column.prediction is None
+            and needs_prediction(router.cascade)
+        ):
+            raise ValueError(
+                f"{key}: the cascade learned from its predictions, which {data.sources[key].name} "
+                "does not give; add the role prediction"
+            )
+        usable = predicted_then and column.prediction is not None
+        routed.append(column if usable else column._replace(prediction=np.full(count, -1)))
+        columns.append(column)
+        known.append(data.known.get(key, np.full(count, stage.kind == ABSTAIN)))
+    at_hand, features = np.stack(known, -1), data.features
+    outputs = stages.side_by_side(routed, features[:] if features else None)
+    answered_by, turn, wanted = walk_while_known(router.cascade, outputs, at_hand)
+    price = sum(np.where(x > 0, y.price, 0) for x, y in zip(turn.T, columns, strict=True))
+
+    for name, column, own, called in zip(router.names, columns, known, turn.T > 0, strict=True):
+        far = advice.about_range(column.score[own], record.score_ranges.get(name))
+        warnings += [f"{name}: {x}" for x in far]
+        if failed := int((np.isnan(column.score) & called).sum()):
+            warnings.append(
+                f"{name} is blank or NaN in {failed} rows that reached it, which were sent on as "
+                "failed calls; leave out any row that it has not been run on yet"
+            )
+    if lost := int(((answered_by < 0) & (wanted < 0)).sum()):
+        warnings.append(f"every model failed on {lost} rows")
+
+    # Drift is in the first stage's outputs; and once every row is finished, in where they go.
+    observed = _drift.Observed(
+        called=turn > 0 if (wanted < 0).all() else None, weights=data.weights
+    )
+    watched, class_names = record.profile and record.profile.get("stage"), None
+    if watched and at_hand[:, first := router.names.index(watched)].all():
+        predicted = data.rows(stages.key(watched)).predicted(columns[first].prediction)
+        observed = observed._replace(score=columns[first].score, predicted=predicted)
+        class_names = data.class_names(stages.key(watched))
+    calls = {name: x.called for name, x in record.stages.items()}
+    drift = _drift.test(observed, record.measured_rows, record.profile, None, calls, class_names)
+    drifts = list(map(str, drift.changes))
+    warnings += advice.about_drift(drifts)
+    return Progress(
+        columns, at_hand, answered_by, wanted, turn, np.asarray(price), drifts, warnings
     )
 
 
-def _no_routes() -> Routes:
-    text = np.empty(0, object)
-    return Routes(text, text, text, text, np.empty(0), text, {}, [])
-
-
-def _joined(turn: np.ndarray, names: np.ndarray) -> np.ndarray:
-    """The names of the stages called, in the order of the calls."""
-    joined = np.full(len(turn), "", object)
-    for k in range(1, turn.max() + 1):
-        rows, stage = np.nonzero(turn == k)
-        joined[rows] += ("+" + names if k > 1 else names)[stage]
-    return joined
+def kept_answers(router: Router, data: Dataset, progress: Progress) -> np.ndarray:
+    """As text: named or numbered as the classes are, or else as the log wrote them."""
+    text, spec = np.full(data.kept.size, "", object), router._spec
+    for i, (stage, column) in enumerate(zip(router._saved.stages, progress.columns, strict=True)):
+        source, rows = data.sources.get(stages.key(stage.name)), progress.answered_by == i
+        if column.prediction is not None and spec.classes:
+            text[rows] = data.vocabulary.as_text(column.prediction[rows])
+        elif source and source.log and "prediction" in source.log.values:
+            fitted = "prediction" in stage.log_columns
+            step = spec.label_base - (stage.label_base or 0) if fitted else 0
+            text[rows] = answers.as_text(source, step)[data.kept[rows]]
+    return text

@@ -96,13 +96,13 @@ def _read(file: _File, written: Dialect) -> tuple[list[Table], int | None]:
     ]
     mark = plaintext.decimal_mark(file.name, values, written.separator, file.decimal)
     grid = plaintext.grid(file.name, file.text, written, layout.width)
-    found = []
+    tables = []
     for start, warning in _starts(file.name, layout):
         table = _rows(file.name, grid, layout, start)
         table = dataclasses.replace(table, decimal=mark, warnings=(warning,) if warning else ())
-        found += _readings(table, layout, file)
+        tables += _readings(table, layout, file)
     joined = (x for x, raw in grid.spanning.items() if _joins_rows(raw, written.separator, layout))
-    return found, next(joined, None)
+    return tables, next(joined, None)
 
 
 def _starts(name: str, layout: Layout) -> list[tuple[int, str | None]]:
@@ -121,7 +121,7 @@ def _starts(name: str, layout: Layout) -> list[tuple[int, str | None]]:
 def _rows(name: str, grid: Grid, layout: Layout, start: int) -> Table:
     """The records from line `start` on, less the comments."""
     begin = int(np.searchsorted(grid.lines, start))
-    table = Table(name, layout.titles, [x[begin:] for x in grid.columns], grid.lines[begin:])
+    columns, lines = [x[begin:] for x in grid.columns], grid.lines[begin:]
     skipped, padded = [x.line for x in layout.above if x.line < start], []
     for record in (x for x in grid.uneven if x.line >= start):
         if not any(record.cells) or _is_comment(record.cells, layout.width, layout.numeric):
@@ -133,30 +133,20 @@ def _rows(name: str, grid: Grid, layout: Layout, start: int) -> Table:
             raise ValueError(f"{name}, line {record.line}: {problem}")
         else:
             padded.append(record)
-    table = dataclasses.replace(_with_rows(table, padded), skipped=tuple(skipped))
-    assert table.lines is not None
+    if padded:  # rows with stray separators at their end go back in their places
+        lines = np.r_[lines, [x.line for x in padded]]
+        order = np.argsort(lines)
+        more = (pa.array([x.cells[i] for x in padded], y.type) for i, y in enumerate(columns))
+        columns = [pa.chunked_array([*x.chunks, next(more)]).take(order) for x in columns]
+        lines = lines[order]
+    table = Table(name, layout.titles, columns, lines, skipped=tuple(skipped))
     hashes = pc.starts_with(table.columns[0], "#")
     hashed = np.flatnonzero(hashes)
     if not hashed.size:
         return table
-    found = zip(hashed, *(x.filter(hashes).to_pylist() for x in table.columns), strict=True)
-    comments = [i for i, *row in found if _is_comment(row, layout.width, layout.numeric)]
-    return _without(table, table.lines[comments]) if comments else table
-
-
-def _with_rows(table: Table, more: list[Record]) -> Table:
-    """With the rows that have stray separators at their end put back in their places."""
-    if not more or table.lines is None:
-        return table
-    lines = np.r_[table.lines, [x.line for x in more]]
-    order = np.argsort(lines)
-    columns = [
-        pa.chunked_array([*column.chunks, pa.array([x.cells[i] for x in more], column.type)]).take(
-            order
-        )
-        for i, column in enumerate(table.columns)
-    ]
-    return dataclasses.replace(table, columns=columns, lines=lines[order])
+    cells = zip(hashed, *(x.filter(hashes).to_pylist() for x in table.columns), strict=True)
+    comments = [i for i, *row in cells if _is_comment(row, layout.width, layout.numeric)]
+    return _without(table, lines[comments]) if comments else table
 
 
 def _readings(table: Table, layout: Layout, file: _File) -> list[Table]:
@@ -168,13 +158,13 @@ def _readings(table: Table, layout: Layout, file: _File) -> list[Table]:
     if layout.numeric and hashed.any():
         hashed = hashed & is_empty([table.columns[i] for i in layout.numeric])
     optional = table.lines[is_empty(table.columns) | hashed]
-    found = [table]
+    tables = [table]
     if not table.names:
-        found = _by_first_row(table, layout.numeric, file.header, file.is_title)
-    found = [y for x in found for y in _by_repeated_header(x)]
+        tables = _by_first_row(table, layout.numeric, file.header, file.is_title)
+    tables = [y for x in tables for y in _by_repeated_header(x)]
     if optional.size:
-        found += [_without(x, optional) for x in found]
-    return [_trimmed(x) for x in found]
+        tables += [_without(x, optional) for x in tables]
+    return [_trimmed(x) for x in tables]
 
 
 def _trimmed(table: Table) -> Table:
@@ -215,17 +205,22 @@ def _find_layout(
     def known(record: Record) -> int:
         return sum(is_title(x.strip()) or x.strip() in fitted for x in record.cells)
 
-    first = (
-        _first_numbers(name, even, numeric)
-        if numeric
-        else _first_words(name, even, is_title, fitted)
-    )
+    starts = (line for line, cells in even if _is_data([cells[i] for i in numeric]))
+    first = next(starts, 0) if numeric else _first_words(name, even, is_title, fitted)
+    if not first:
+        raise ValueError(f"{name} has no row of numbers")
     above = [x for x in head if x.line < first]
     header = _header(above, width, numeric, known)
     if header:
         first = header.line + 1
     above = [x for x in above if x.line < first and x is not header]
-    _check_no_data(name, [*above, *([header] if header else [])], width)
+    for line, cells in [*above, header] if header else above:
+        fractional = any(looks_numeric(x) and not _is_whole(x) for x in cells)
+        is_row = _is_data(cells) or (fractional and len(cells) >= width - 1)
+        if is_row and not is_hashed(cells[0]):
+            raise ValueError(
+                f"{name}, line {line}: neither a header nor a row of {width} values like the rest"
+            )
     return Layout(width, numeric, first, header and _titles(header.cells, width), above)
 
 
@@ -259,13 +254,6 @@ def _numeric_columns(rows: list[list[str]], width: int) -> list[int]:
     return [i for i in range(width) if is_numeric(i)]
 
 
-def _first_numbers(name: str, even: list[Record], numeric: list[int]) -> int:
-    for line, cells in even:
-        if _is_data([cells[i] for i in numeric]):
-            return line
-    raise ValueError(f"{name} has no row of numbers")
-
-
 def _first_words(
     name: str, even: list[Record], is_title: Callable[[str], bool], fitted: Collection[str]
 ) -> int:
@@ -292,7 +280,8 @@ def _header(
 
     able = [x for x in above if has_titles(x)]
     if numeric == [0]:  # it may be pandas' index, which has no title
-        able += [x for x in above[-1:] if _is_indexed(x, width) and (known(x) or not able)]
+        indexed = [x for x in above[-1:] if len(x.cells) == width > 1 and not x.cells[0]]
+        able += [x for x in indexed if all(x.cells[1:]) and (known(x) or not able)]
     able = [x for x in able if not is_hashed(x.cells[0]) or known(x)] or able
     if not able:
         return None
@@ -301,10 +290,6 @@ def _header(
     later = [x.cells for x in above if x.line > best.line and any(map(str.strip, x.cells))]
     fits = all(len(x) == width or is_hashed(x[0]) for x in later)
     return best if known(best) or (fits and not (later and is_hashed(best.cells[0]))) else None
-
-
-def _is_indexed(record: Record, width: int) -> bool:
-    return len(record.cells) == width > 1 and not record.cells[0] and all(record.cells[1:])
 
 
 def _titles(cells: list[str], width: int) -> list[str] | None:
@@ -317,17 +302,6 @@ def _titles(cells: list[str], width: int) -> list[str] | None:
     while len(cells) > width and not cells[-1]:
         cells.pop()
     return cells if len(cells) == width and any(cells[width > 1 :]) else None
-
-
-def _check_no_data(name: str, above: list[Record], width: int) -> None:
-    for line, cells in above:
-        fractional = any(looks_numeric(x) and not _is_whole(x) for x in cells)
-        if not is_hashed(cells[0]) and (
-            _is_data(cells) or (fractional and len(cells) >= width - 1)
-        ):
-            raise ValueError(
-                f"{name}, line {line}: neither a header nor a row of {width} values like the rest"
-            )
 
 
 def _by_first_row(
@@ -374,7 +348,10 @@ def _by_repeated_header(table: Table) -> list[Table]:
             return [table]
         text = pc.utf8_trim(column if again.size == len(column) else column.take(again), "\ufeff #")
         again = again[np.asarray(pc.is_in(text, pa.array(table.names, column.type)))]
-    rows = {int(table.lines[i]): _row(table, i) for i in again.tolist()}
+    rows = {
+        int(table.lines[i]): [x[i].as_py().strip("\ufeff #") for x in table.columns]
+        for i in again.tolist()
+    }
     lines = np.array([x for x, row in rows.items() if row == table.names], np.int64)
     cells = [x for row in _head(table)[1] if row != table.names for x in row if looks_numeric(x)]
     # Under a header of whole numbers, the same numbers may be a row of votes.
@@ -403,10 +380,6 @@ def _without(table: Table, lines: np.ndarray) -> Table:
         lines=table.lines[keep],
         skipped=(*table.skipped, *table.lines[~keep].tolist()),
     )
-
-
-def _row(table: Table, index: int) -> list[str]:
-    return [x[index].as_py().strip("\ufeff #") for x in table.columns]
 
 
 def _head(table: Table) -> tuple[list[str], list[list[str]]]:

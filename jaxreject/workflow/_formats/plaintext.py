@@ -28,18 +28,6 @@ _NUMBER = re.compile(r"[^.,]*(\d+([.,]\d\d\d)*)?([.,]\d*)?([eE].*|\s*%)?")
 
 def decode(path: Path) -> str:
     """The text, unpacked if the file's name says so, with every line ending in a line feed."""
-    data = _bytes(path)
-    encodings = [json.detect_encoding(data), "windows-1252"]
-    text = UnicodeDammit(data, user_encodings=encodings).unicode_markup or ""
-    if "\0" in text or data.startswith((b"\x80", b"\x93NUMPY")):
-        raise ValueError(f"{path} is binary, cut short or in an unknown encoding; save it as UTF-8")
-    del data
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-    return text if text.endswith("\n") else text + "\n"
-
-
-def _bytes(path: Path) -> bytes:
     parts, size = [], path.stat().st_size
     try:
         with pa.input_stream(path) as stream:
@@ -53,7 +41,16 @@ def _bytes(path: Path) -> bytes:
             f"{path} is over the {MAX_TEXT_BYTES >> 30} GiB limit for text; save it as .npy, "
             "which is read in chunks"
         )
-    return b"".join(parts)
+    data = b"".join(parts)
+    del parts
+    encodings = [json.detect_encoding(data), "windows-1252"]
+    text = UnicodeDammit(data, user_encodings=encodings).unicode_markup or ""
+    if "\0" in text or data.startswith((b"\x80", b"\x93NUMPY")):
+        raise ValueError(f"{path} is binary, cut short or in an unknown encoding; save it as UTF-8")
+    del data
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return text if text.endswith("\n") else text + "\n"
 
 
 class Dialect(NamedTuple):
@@ -118,7 +115,8 @@ def grid(name: str, text: str, dialect: Dialect, width: int) -> Grid:
     lines = 1 + np.arange(breaks.size) + breaks.cumsum() - breaks
 
     blank = is_empty(columns)
-    starts = _line_starts(data) if blank.any() or breaks.any() else np.empty(0, np.int64)
+    text_bytes = np.frombuffer(data if blank.any() or breaks.any() else b"", np.uint8)
+    starts = np.r_[0, np.flatnonzero(text_bytes == ord("\n")) + 1]
     blank[blank] = [not data[starts[x - 1] : starts[x]].strip(b" \n") for x in lines[even[blank]]]
     spanning = {
         int(first): data[starts[first - 1] : starts[min(last, starts.size - 1)]].decode()
@@ -200,10 +198,6 @@ def _split(
     )
 
 
-def _line_starts(data: bytes) -> np.ndarray:
-    return np.r_[0, np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1]
-
-
 def _uneven(name: str, line: int, raw: str, dialect: Dialect) -> Record:
     cells = _next(name, line, _reader(io.StringIO(raw + "\n"), dialect)) or []
     if any("\n" in x for x in cells):
@@ -234,13 +228,13 @@ class _Trial(NamedTuple):
 
 def head(name: str, text: str, dialect: Dialect) -> list[Record]:
     """The first records, however many comments stand among them."""
-    found, count = [], 0
+    first, count = [], 0
     for record in _records(name, text, dialect):
-        found.append(record)
+        first.append(record)
         count += not is_hashed(record.cells[0])
-        if count == HEAD_RECORDS or len(found) == 100 * HEAD_RECORDS:
+        if count == HEAD_RECORDS or len(first) == 100 * HEAD_RECORDS:
             break
-    return found
+    return first
 
 
 def is_hashed(cell: str) -> bool:
@@ -265,18 +259,16 @@ def find_separator(name: str, text: str, named_csv: bool, decimal: str | None) -
         # Spaces inside names are no separator, least of all in a file that names another.
         if trial is None or (candidate == " " and trial.share <= (0.5 if named_csv else 0)):
             continue
-        if best and (best.share == 1 or not _is_better(trial, best)):
+        if best and candidate == " ":
+            better = best.separator == "," and trial.share > best.share and trial.even >= best.even
+        else:
+            better = not best or (trial.digits > 0, *trial[:2]) > (best.digits > 0, *best[:2])
+        if not better or (best and best.share == 1):
             continue
         if candidate == "," and not best and _is_one_column(name, text, decimal):
             break
         best = trial
     return best.separator if best else _NO_SEPARATOR
-
-
-def _is_better(trial: _Trial, best: _Trial) -> bool:
-    if trial.separator == " ":
-        return best.separator == "," and trial.share > best.share and trial.even >= best.even
-    return (trial.digits > 0, *trial[:2]) > (best.digits > 0, *best[:2])
 
 
 def _try(name: str, text: str, separator: str) -> _Trial | None:

@@ -160,7 +160,12 @@ def plain(column: Any) -> Any:
     column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     kind = column.type
     if isinstance(kind, pa.BaseExtensionType):
-        return _tensors(plain(column.storage), getattr(kind, "shape", ()))
+        column, shape = plain(column.storage), list(getattr(kind, "shape", ()))
+        if sum(x > 1 for x in shape) < 2 or column.null_count:
+            return column
+        # A tensor of several axes stays nested, so that it is not mistaken for one vector.
+        inner = pa.FixedSizeListArray.from_arrays(column.flatten(), shape[-1])
+        return pa.FixedSizeListArray.from_arrays(inner, math.prod(shape[:-1]))
     if pa.types.is_dictionary(kind):
         return plain(plain(column.dictionary).take(column.indices))
     if pa.types.is_struct(kind) and [x.name for x in kind] == _SPARK_VECTOR:
@@ -169,11 +174,8 @@ def plain(column: Any) -> Any:
         return pa.array(column.to_numpy(zero_copy_only=False).astype(np.float32))
     if re.search(r"(string|binary|list)_view|dictionary<", str(kind)):  # few kernels take these
         return from_values(column.to_pylist())
-    if (
-        pa.types.is_binary(kind)
-        or pa.types.is_large_binary(kind)
-        or pa.types.is_fixed_size_binary(kind)
-    ):
+    binaries = pa.types.is_binary, pa.types.is_large_binary, pa.types.is_fixed_size_binary
+    if any(is_binary(kind) for is_binary in binaries):
         try:
             return column.cast(pa.large_binary()).cast(pa.large_string())
         except pa.ArrowInvalid:
@@ -247,23 +249,13 @@ def _nested(cells: list[Any], keyed: bool, depth: int) -> Any:
     return pa.ListArray.from_arrays(offsets, from_values([*itertools.chain(*present)], depth))
 
 
-def _tensors(column: Any, shape: Any) -> Any:
-    """A tensor of several axes stays nested, so that it is not mistaken for one vector."""
-    if sum(x > 1 for x in shape) < 2 or column.null_count:
-        return column
-    inner = pa.FixedSizeListArray.from_arrays(column.flatten(), shape[-1])
-    return pa.FixedSizeListArray.from_arrays(inner, math.prod(shape[:-1]))
-
-
 def _spark_vectors(column: Any) -> Any:
     """Spark stores a dense vector as its values, and a sparse one with its size and indices."""
     _, size, indices, values = column.flatten()
     if size.null_count == len(size):
         return values
-    lengths, sparse = (
-        np.asarray(pc.list_value_length(values).fill_null(0)),
-        np.asarray(size.is_valid()),
-    )
+    lengths = np.asarray(pc.list_value_length(values).fill_null(0))
+    sparse = np.asarray(size.is_valid())
     ends = np.cumsum([0, *np.where(sparse, np.asarray(size.fill_null(0)), lengths)])
     check_loadable("a column of sparse vectors", 8 * int(ends[-1]))
     row = np.repeat(np.arange(len(size)), lengths)

@@ -163,15 +163,12 @@ def classes_of(table: Table, index: int) -> np.ndarray:
         return values
     if numeric:
         column = replaced(column, np.isnan(values), "")
-    return texts(_with_points(column, table.decimal))
-
-
-def _with_points(column: Any, decimal: str) -> Any:
-    """Numbers among text, spelled as they would be with a decimal point and no grouping."""
+    # Numbers among the text are spelled as they would be with a decimal point and no grouping.
+    decimal = table.decimal
     group = "," if decimal == "." else "."
     number = rf"^\s*[+-]?(\d+|[1-9]\d?\d?([{group}]\d\d\d)+)([{decimal}]\d+)?\s*$"
     plain = pc.replace_substring(pc.replace_substring(column, group, ""), decimal, ".")
-    return pc.if_else(pc.match_substring_regex(column, number), plain, column)
+    return texts(pc.if_else(pc.match_substring_regex(column, number), plain, column))
 
 
 def vectors(table: Table, index: int) -> np.ndarray:

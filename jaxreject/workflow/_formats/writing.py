@@ -18,17 +18,13 @@ import numpy as np
 from jaxreject.workflow._formats.opening import is_path, locate
 
 _CSV_ROWS = 2**16
+_STANDARD_OUTPUT = ("-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1")
 _STREAM = re.compile(r"/dev/stderr|/(dev|proc/self)/fd/\d+")
 _FORMULA = re.compile(r"(?!-?\d+$)(\s*[=+@-]|[\t\r])")
 
 
 def is_standard_output(path: str | os.PathLike[str] | None) -> bool:
-    return path is not None and os.fspath(path) in (
-        "-",
-        "/dev/stdout",
-        "/dev/fd/1",
-        "/proc/self/fd/1",
-    )
+    return path is not None and os.fspath(path) in _STANDARD_OUTPUT
 
 
 @contextlib.contextmanager
@@ -46,24 +42,21 @@ def atomic(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             with open(path, "ab") as stream:  # a device or a pipe is never replaced
                 yield stream
         else:
-            yield from _replacing(Path(path).resolve())
+            target = Path(path).resolve()
+            target.parent.mkdir(parents=True, exist_ok=True)
+            draft = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.tmp")
+            try:
+                with draft.open("xb") as file:
+                    yield file
+                    file.flush()
+                    os.fsync(file.fileno())
+                if target.exists():
+                    shutil.copymode(target, draft)
+                os.replace(draft, target)
+            finally:
+                draft.unlink(missing_ok=True)
     except OSError as error:
         raise type(error)(f"{path} could not be written: {error.strerror or error}") from error
-
-
-def _replacing(target: Path) -> Iterator[BinaryIO]:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.tmp")
-    try:
-        with draft.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
-        os.replace(draft, target)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def check_file(out: str | os.PathLike[str] | None, *inputs: Any) -> None:

@@ -1,22 +1,28 @@
-"""Naming a distribution's classes, and putting them in the order of another's."""
+"""A distribution's classes: their names, their order, and labels as positions among them."""
 
 import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
+from jaxreject.workflow._formats.arrays import chunks
 from jaxreject.workflow._inputs import listings, names
 from jaxreject.workflow._inputs.source import Source
+from jaxreject.workflow._inputs.spec import ModelSpec, Spec
+
+IGNORED = -1  # the index of an ignored label
 
 
 class Owner(NamedTuple):
-    """Whose classes are to be followed: the model's, or a saved rejector's."""
+    """Whose classes are to be followed: the model's, or those that were `fitted`."""
 
     name: str
     titles: Sequence[str] | None
     column_class: int = 1
+    fitted: bool = False
 
 
-REJECTOR = "the rejector"
 _NOBODY = Owner("", None)
 
 
@@ -29,16 +35,38 @@ def arranged(
     elif source.width == 1 and not _lists_any(source, owner and owner.titles):
         return _lone(source, titles, label_base, owner or _NOBODY)
     elif titles:
-        check_ordered(source, "--classes names none of them")
+        _check_ordered(source, "--classes names none of them")
         source = _titled(source, titles)
     return _matched(source, owner) if owner else source
 
 
-def as_fitted(model: Source, titles: Sequence[str] | None) -> Source:
-    """Outputs in the fitted order that name no classes, with the fitted names, for their labels."""
-    own = model.titles or ()
-    unnamed = len(own) != model.classes or names.numbers(own) == list(range(model.classes))
-    return _titled(model, titles) if unnamed and titles and len(titles) == model.classes else model
+def as_fitted(
+    source: Source,
+    titles: Sequence[str] | None,
+    label_base: int | None,
+    spec: Spec,
+    fitted: ModelSpec,
+    graded: bool,
+) -> Source:
+    """New outputs in the fitted order. To be `graded` by labels, they take the fitted names."""
+    count, known = spec.classes or 0, fitted.titles
+    lone = count > 2 and source.width == 1 and source.is_real
+    if lone and np.isnan(source.whole().astype(float)).all():
+        # A batch in which every call failed shows no classes.
+        column = source.take
+        source = dataclasses.replace(
+            source,
+            shape=(source.rows, count),
+            take=lambda picked: np.repeat(column(picked), count, -1),
+            titles=None,
+        )
+    source = arranged(
+        source, titles, label_base, Owner(spec.owner, known, fitted.column_class, True)
+    )
+    own = source.titles or ()
+    unnamed = len(own) != source.classes or names.numbers(own) == list(range(source.classes))
+    renamed = graded and unnamed and known and len(known) == source.classes
+    return _titled(source, known or ()) if renamed else source
 
 
 def numbered(model: Source, titles: Sequence[str]) -> Owner:
@@ -52,7 +80,7 @@ def numbered(model: Source, titles: Sequence[str]) -> Owner:
     return Owner(model.name, list(map(str, counting)), model.column_class)
 
 
-def check_ordered(source: Source, problem: str) -> None:
+def _check_ordered(source: Source, problem: str) -> None:
     if source.listing and not source.listing.ordered:
         raise ValueError(
             f"{source.name} lists its classes in no fixed order, and {problem}; give their order "
@@ -84,7 +112,7 @@ def _matched(source: Source, owner: Owner) -> Source:
             return source
     if source.titles and len(titles) == source.width:
         return _by_name(source, source.titles, titles, owner.name)
-    check_ordered(source, f"{owner.name} does not name its classes")
+    _check_ordered(source, f"{owner.name} does not name its classes")
     return source
 
 
@@ -99,13 +127,20 @@ def _lone(
         # Counting names say how to read a column whose title only numbers a network's output.
         of_first = titles[0] not in ("0", "1") and names.names_class(source.title, titles[0])
     elif len(fitted) == 2:
-        of_first = _names_owners_first(source, fitted, owner.name)
+        first, title = names.classes(fitted)[0], source.title
+        # pandas titles any lone column 0.
+        of_first = title != "0" and (title == fitted[0] or names.names_class(title, first))
+        if of_first and title != fitted[0] and first == "0":
+            raise ValueError(
+                f"{source.name}: its one column, {title!r}, may be class 0 or class 1 of "
+                f"{owner.name}; give a column for each class"
+            )
     else:
         of_first = names.class_in(source.title) in (("1",) if label_base else ("0", "false"))
     renamed = source.titles and len(fitted) == 1 and names.keys(source.titles) != names.keys(fitted)
-    if renamed and owner.name == REJECTOR:
+    if renamed and owner.fitted:
         source = source.warning(
-            f"{source.name}: its one column is {source.title!r}, but the rejector's was "
+            f"{source.name}: its one column is {source.title!r}, but {owner.name}'s was "
             f"{fitted[0]!r}; is it the same class?"
         )
     if titles and len(fitted) == 2 and names.keys(titles) == names.keys(fitted)[::-1]:
@@ -116,18 +151,6 @@ def _lone(
     return _titled(source, titles) if titles else source
 
 
-def _names_owners_first(source: Source, titles: Sequence[str], owner: str) -> bool:
-    first = names.classes(titles)[0]
-    if source.title == "0":  # pandas' title for any lone column
-        return False
-    if source.title != titles[0] and first == "0" and names.names_class(source.title, first):
-        raise ValueError(
-            f"{source.name}: its one column, {source.title!r}, may be class 0 or class 1 of "
-            f"{owner}; give a column for each class"
-        )
-    return source.title == titles[0] or names.names_class(source.title, first)
-
-
 def _by_name(source: Source, own: Sequence[str], titles: Sequence[str], owner: str) -> Source:
     keys, wanted = names.keys(own), names.keys(titles)
     if keys == wanted:
@@ -135,7 +158,7 @@ def _by_name(source: Source, own: Sequence[str], titles: Sequence[str], owner: s
     if set(keys) == set(wanted):
         position = {x: i for i, x in enumerate(keys)}
         return _reordered(source, [position[x] for x in wanted])
-    check_ordered(source, f"{owner} has other names")
+    _check_ordered(source, f"{owner} has other names")
     if _is_counting(own) or _is_counting(titles):
         return source
     if set(keys) & set(wanted):
@@ -158,3 +181,109 @@ def _reordered(source: Source, order: list[int]) -> Source:
 
 def _is_counting(titles: Sequence[str]) -> bool:
     return names.numbers(titles) in (list(range(len(titles))), list(range(1, len(titles) + 1)))
+
+
+def label_indices(
+    source: Source, model: Source, ignore: int | None, base: int | None
+) -> tuple[np.ndarray, bool]:
+    """The indices, and whether their base is certain."""
+    if source.rows == model.rows and source.width == model.classes and source.dtype.kind in "biuf":
+        return _from_one_hot(source), True
+    source.check_one_a_row(model)
+    values = source.whole().ravel()
+    if values.dtype.kind in "USO":
+        values = (
+            np.char.decode(values, errors="replace")
+            if values.dtype.kind == "S"
+            else values.astype(str)
+        )
+        try:
+            values = values.astype(np.float64)
+        except ValueError:
+            return _from_names(source, model, values, ignore), True
+    if values.dtype.kind not in "biuf":
+        raise ValueError(f"{source.name} must hold class numbers or names, not {values.dtype}")
+    _check_ordered(model, f"{source.name} gives them by number")
+    return _from_numbers(source, model, values.astype(np.float64), ignore, base)
+
+
+def _from_numbers(
+    source: Source, model: Source, values: np.ndarray, ignore: int | None, base: int | None
+) -> tuple[np.ndarray, bool]:
+    used = np.ones(values.size, bool) if ignore is None else values != ignore
+    if not used.any():
+        raise ValueError(f"every label in {source.name} is the ignored label {ignore}")
+    own = names.numbers(model.titles) if len(model.titles or ()) == model.classes else None
+    by_position = list(range(model.classes))
+    # Titles such as V1, V2 only count the columns, so labels that do not fit them are positions.
+    counting = own == [x + 1 for x in by_position] and values[used].max() < model.classes
+    if base is not None or own is None or counting:
+        own = [x + (base or 0) for x in by_position]
+    if (wrong := used & ~np.isin(values, own)).any():
+        row, hint = int(np.argmax(wrong)), "; if classes have numbers of their own, give --classes"
+        if base is None and values[used].min() >= 1 and values[used].max() == len(own):
+            hint = "; if classes are counted from 1, give --label-base 1"
+        elif len(own) == 2 and set(values[used]) == {-1, 1}:
+            hint = "; if -1 is the first class, give --classes=-1,1"
+        elif values[row] < 0:
+            hint = f"; to leave such rows out, give --ignore-label {values[row]:g}"
+        raise ValueError(
+            f"{source.place(row)}: label {values[row]:g} is not one of the {len(own)} classes "
+            f"{min(own)} to {max(own)}{hint}"
+        )
+    order = np.argsort(own)
+    indices = order[np.searchsorted(own, np.where(used, values, own[0]), sorter=order)]
+    return np.where(used, indices, IGNORED).astype(np.int32), base is not None or own != by_position
+
+
+def check_base(name: str, labels: np.ndarray, prediction: np.ndarray) -> None:
+    """Catch labels counted from 1 that passed the range check as the last class never occurs."""
+    gain = (prediction == labels - 1).sum() - (prediction == labels).sum()
+    if labels.min() >= 1 and gain > 0:
+        raise ValueError(
+            f"{name} has no label 0, and the model fits it better as counted from 1; "
+            "give --label-base 1, or --label-base 0 if it is right as it is"
+        )
+
+
+def _from_names(
+    source: Source, model: Source, values: np.ndarray, ignore: int | None
+) -> np.ndarray:
+    written, inverse = np.unique(np.char.strip(values), return_inverse=True)
+    titles, distinct = model.titles or (), set(map(names.folded, written)) - {"", str(ignore)}
+    exact: dict[str, int] = {str(ignore): IGNORED} if ignore is not None else {}
+    loose = {"false": 0, "true": 1} if model.classes == 2 else {}
+    if len(titles) == model.classes:
+        for spelling in (names.classes(titles), titles):
+            exact |= {x: i for i, x in enumerate(spelling)}
+            if len(set(map(names.folded, spelling))) == len(spelling):
+                loose |= {names.folded(x): i for i, x in enumerate(spelling)}
+    elif titles and len(distinct) == 2:  # one column, named after its class
+        positive = [x for x in distinct if names.names_class(titles[0], x)]
+        if positive:
+            loose = {x: int((x == positive[0]) == model.column_class) for x in distinct}
+    indices = np.array([exact.get(x, loose.get(names.folded(x), -2)) for x in written])[inverse]
+    if (indices == -2).any():
+        numeric = np.char.isdigit(values)
+        odd = (indices == -2) & ~numeric if numeric.mean() > 0.5 else indices == -2
+        row = int(np.argmax(odd))
+        known = f"a class of {model.name} ({', '.join(titles[:8])})" if titles else "a class number"
+        raise ValueError(
+            f"{source.place(row)}: label {str(values[row])!r:.40} is not {known}; "
+            "--classes A,B,... names the model's columns"
+        )
+    return indices.astype(np.int32)
+
+
+def _from_one_hot(source: Source) -> np.ndarray:
+    labels = []
+    for span in chunks(source.rows, source.width):
+        values = source.take(span)
+        wrong = ((values == 1).sum(-1) != 1) | ((values == 0).sum(-1) != source.width - 1)
+        if wrong.any():
+            raise ValueError(
+                f"{source.place(span.start + int(np.argmax(wrong)))}: not a one-hot row; "
+                "pick a column as FILE:COLUMN, or give soft labels and votes as --reference"
+            )
+        labels.append((values == 1).argmax(-1).astype(np.int32))
+    return np.concatenate(labels)

@@ -1,11 +1,11 @@
-"""Which columns of a table are the outputs, the labels, the features or a person's answers."""
+"""A table read for one purpose: which columns are the model, the labels, the features and so on."""
 
 import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
 
-from jaxreject._policy.outputs import is_blank
+from jaxreject.policies._logs import GRADES, is_blank
 from jaxreject.workflow._formats.arrays import in_memory
 from jaxreject.workflow._formats.table import (
     Table,
@@ -17,35 +17,171 @@ from jaxreject.workflow._formats.table import (
     texts,
     vectors,
 )
-from jaxreject.workflow._inputs import lookalikes, named, names
-from jaxreject.workflow._inputs.picking import Sheet, is_discrete, is_words
-from jaxreject.workflow._inputs.source import Source
+from jaxreject.workflow._inputs import distributions, logs, names
+from jaxreject.workflow._inputs.sheet import Sheet, is_titled_label, is_words, sheet_of
+from jaxreject.workflow._inputs.source import ENOUGH_ROWS, Request, Source
+from jaxreject.workflow._inputs.spec import LOG, ModelSpec
+
+_NOT_OUTPUTS = ("embedding", "feature", "hidden", "token", "input", "meta", "choice", "option")
 
 
-def outputs(
-    sheet: Sheet, key: str | None, taken: Sequence[int], known: Sequence[str] | None
+def read(table: Table, request: Request) -> Source:
+    sheet, key, purpose = sheet_of(table, request.id_column), request.key, request.purpose
+    spec, fitted = request.spec, request.fitted
+    if purpose == "labels":
+        return _labels(sheet, key, request.masked)
+    if purpose in ("weights", "groups"):
+        return _weights_or_groups(sheet, key, purpose[:-1])
+    taken, feature_names = _taken(sheet, request.sharing), spec.feature_names if spec else None
+    if spec:
+        spare = set(spec.beside) - set(spec.class_names or ()) - set(feature_names or ())
+        taken += [i for i in sheet.data if sheet.titles[i] in spare]
+    if purpose == "features":
+        return _features(sheet, key, taken, feature_names)
+    if stated := names.stated_roles(key, sheet.titles, table.name):
+        return _log(sheet, key, stated, fitted, request.graded)
+    if purpose == "extra":
+        return _score(sheet, key, "the extra score")
+    if fitted and fitted.score_role:
+        return _known_log(sheet, key, fitted, request.graded)
+    if fitted and fitted.is_unscored and not key:
+        return _known_answers(sheet, fitted, request.graded)
+
+    # A reference or a stage needs no confidence, so it may be a column of answers or of grades.
+    unscored = purpose == "reference" or (purpose == "stage" and (not fitted or fitted.kind == LOG))
+    titled, known = names.titled_roles(key, sheet.titles), fitted.titles if fitted else None
+    if _is_log(sheet, key, titled, unscored, known):
+        if not _is_class_one(sheet, titled):
+            return _log(sheet, key, titled, None, True)
+        return distributions.read(sheet, key, taken, [titled["confidence"]]).warning(
+            f"{table.name}: confidence was read as the probability of class 1, as the prediction "
+            "changes just where it passes 0.5; for a log, give FILE:confidence=A,prediction=B"
+        )
+    answers = _answers(sheet, key, taken) if unscored else None
+    return answers or distributions.read(sheet, key, taken, known)
+
+
+def _taken(sheet: Sheet, others: dict[str, str | None]) -> list[int]:
+    """The columns that the other inputs read, given their keys."""
+    taken: list[int] = []
+    for name, key in others.items():
+        if stated := names.stated_roles(key, sheet.titles, sheet.table.name):
+            taken += [i for column in stated.values() for i in sheet.pick(column)]
+        elif key:
+            taken += sheet.pick(key)
+        elif name == "labels":
+            taken += [i for i in sheet.data if is_titled_label(sheet, i)]
+        elif name in ("weights", "groups"):
+            taken += [i for i in sheet.data if names.folded(sheet.titles[i]) in (name, name[:-1])]
+    return taken
+
+
+def _is_log(
+    sheet: Sheet,
+    key: str | None,
+    titled: dict[str, str],
+    unscored: bool,
+    known: Sequence[str] | None,
+) -> bool:
+    if known and set(known) <= set(sheet.titles):
+        return False
+    if unscored and "correct" in titled:
+        # Beside other numbers, correct may be one class among others, such as incorrect.
+        picked = sheet.pick(key) if key else sheet.data
+        if all(sheet.titles[i] in titled.values() or is_words(sheet.table, i) for i in picked):
+            return True
+    vectors = [sheet.titles[i].lower() for i in sheet.data if is_vector(sheet.table.columns[i])]
+    # A whole distribution says more than the log beside it.
+    if not key and any(not any(word in x for word in _NOT_OUTPUTS) for x in vectors):
+        return False
+    return "confidence" in titled and len(titled) > 1
+
+
+def _is_class_one(sheet: Sheet, titled: dict[str, str]) -> bool:
+    """Whether confidence is the probability of class 1, and the prediction follows from it."""
+    if "correct" in titled or len(sheet.table.columns[0]) < ENOUGH_ROWS:
+        return False
+    values = numbers(sheet.table, sheet.pick(titled["confidence"]))[:, 0]
+    answers = classes_of(sheet.table, sheet.pick(titled["prediction"])[0])
+    straddles = (values < 0.5).any() and (values > 0.5).any()
+    return bool(straddles and distributions.separates(values, answers))
+
+
+def _known_log(sheet: Sheet, key: str | None, fitted: ModelSpec, graded: bool) -> Source:
+    """A fitted log, whose columns are remembered. It needs only its score."""
+    role, titles = fitted.score_role or "", names.titled_roles(key, sheet.titles)
+    if key is None:
+        titles |= {role: role} if role in sheet.titles else {}
+        titles |= {name: x for name, x in fitted.roles.items() if x and x in sheet.titles}
+    if role in titles:
+        used = {x: titles[x] for x in (role, "prediction", "price") if x in titles}
+        return _log(
+            sheet, key, used | (_grades(sheet, key, fitted) if graded else {}), fitted, graded
+        )
+    lone = _score(sheet, key, f"the {role}")
+    alike = role == "confidence" and names.is_confidence(lone.title)
+    if key is None and lone.title not in ("", "0") and not alike:  # pandas titles a series 0
+        raise ValueError(
+            f"{lone.name} has no column {fitted.roles[role] or role!r}, which was fitted; if "
+            f"{lone.title!r} holds the same, give FILE:{role}={lone.title}"
+        )
+    return logs.from_column(lone, role)
+
+
+def _known_answers(sheet: Sheet, fitted: ModelSpec, graded: bool) -> Source:
+    """For a stage that was fitted without a score. Among several columns, none is guessed."""
+    sheet = sheet.beside([])
+    filled = [i for i in sheet.data if not is_null(sheet.table.columns[i])] or sheet.data
+    at_hand = {sheet.titles[i] for i in filled}
+    titles = {role: x or role for role, x in fitted.roles.items() if (x or role) in at_hand}
+    if not titles.keys() - {"price"}:
+        if len(filled) != 1:
+            known = sheet.listed(filled)
+            raise ValueError(f"{sheet.table.name}: pick the answers as FILE:COLUMN from {known}")
+        title = sheet.titles[filled[0]]
+        titles = {"correct" if names.is_correctness(title) else "prediction": title}
+    return _log(
+        sheet, None, (_grades(sheet, None, fitted) if graded else {}) | titles, fitted, graded
+    )
+
+
+def _grades(sheet: Sheet, key: str | None, fitted: ModelSpec) -> dict[str, str]:
+    """The column that says how the model did, if it holds anything."""
+    titles = {role: x or role for role, x in fitted.grades.items() if (x or role) in sheet.titles}
+    if key or not titles:
+        titled = names.titled_roles(key, sheet.titles)
+        titles = {"correct": titled["correct"]} if "correct" in titled else {}
+    columns = sheet.table.columns
+    return {role: x for role, x in titles.items() if not is_null(columns[sheet.titles.index(x)])}
+
+
+def _log(
+    sheet: Sheet, key: str | None, roles: dict[str, str], fitted: ModelSpec | None, graded: bool
 ) -> Source:
-    """`taken` are columns that another input reads; `known` are the titles that were fitted."""
-    table = sheet.table
-    if listed := named.parallel_lists(sheet, key, taken):
-        return sheet.describe(listed, key)
-    candidates = sheet.data if key else _without_strays(sheet, known)
-    chosen = _pick_outputs(sheet, key) if key else _guess_outputs(sheet, candidates, taken, known)
-    lookalikes.check_several(sheet, chosen)
-    source = _as_numbers(table, chosen)
-    if not key and not source.listing:
-        lookalikes.check_alike(sheet, chosen, source)
-    unused = sorted(set(sheet.pick(key) if key else sheet.data) - set(chosen))
-    source = sheet.describe(source, key, unused)
-    if source.width == 1 and not source.listing and list(source.titles or "?") != known:
-        others = [i for i in sheet.data if i not in chosen and i not in taken]
-        return lookalikes.check_lone(sheet, source, others, known, picked=key is not None)
-    return source
+    """To decide by a saved score, grades are not read: new rows may not have them yet."""
+    table, arrays, titles = sheet.table, dict[str, np.ndarray](), dict[str, str | None]()
+    for role, column in roles.items():
+        index, *more = sheet.pick(column)
+        if more or is_vector(table.columns[index]):
+            raise ValueError(f"{table.name}: the role {role} needs one column of single values")
+        if fitted and not (graded or fitted.is_unscored) and role in GRADES:
+            continue
+        words = role == "prediction" or (role == "correct" and is_words(table, index))
+        arrays[role] = classes_of(table, index) if words else numbers(table, [index])[:, 0]
+        if role == "prediction" and fitted and fitted.words and table.decimal == ".":
+            arrays[role] = texts(table.columns[index])  # even if these few look like numbers
+        titles[role] = sheet.titles[index]
+    if not arrays:
+        raise ValueError(f"{table.name}: give the role confidence or score")
+    sheet = sheet.beside([i for column in roles.values() for i in sheet.pick(column)])
+    unused = [] if key else [i for i in sheet.data if sheet.titles[i] not in titles.values()]
+    return sheet.describe(logs.from_arrays(table.name, arrays, titles), key, unused)
 
 
-def labels(sheet: Sheet, key: str | None, masked: bool) -> Source:
+def _labels(sheet: Sheet, key: str | None, masked: bool) -> Source:
     table = sheet.table
-    chosen = label_columns(sheet, key)
+    held = [i for i in sheet.data if not is_null(table.columns[i])] or sheet.data
+    chosen = sheet.pick(key) if key else [i for i in held if is_titled_label(sheet, i)] or held
     if len(chosen) == 1 and not is_vector(table.columns[chosen[0]]):
         values = classes_of(table, chosen[0])
         if not masked and (blank := is_blank(values)).any():
@@ -58,17 +194,10 @@ def labels(sheet: Sheet, key: str | None, masked: bool) -> Source:
         raise ValueError(
             f"{table.name}: pick the labels as FILE:COLUMN from {sheet.listed(sheet.data)}"
         )
-    return sheet.describe(_as_numbers(table, chosen), key)
+    return sheet.describe(distributions.as_numbers(table, chosen), key)
 
 
-def label_columns(sheet: Sheet, key: str | None) -> list[int]:
-    if key:
-        return sheet.pick(key)
-    held = [i for i in sheet.data if not is_null(sheet.table.columns[i])] or sheet.data
-    return [i for i in held if is_titled_label(sheet, i)] or held
-
-
-def answers(sheet: Sheet, key: str | None, taken: Sequence[int]) -> Source | None:
+def _answers(sheet: Sheet, key: str | None, taken: Sequence[int]) -> Source | None:
     """A column of class names, if that is all there is to read."""
     table = sheet.table
     chosen = sheet.pick(key) if key else [i for i in sheet.data if i not in taken]
@@ -85,7 +214,7 @@ def answers(sheet: Sheet, key: str | None, taken: Sequence[int]) -> Source | Non
     return sheet.describe(_column(sheet, classes_of(table, chosen[0]), chosen[0]), key, unused)
 
 
-def features(
+def _features(
     sheet: Sheet, key: str | None, taken: Sequence[int], known: Sequence[str] | None
 ) -> Source:
     """Numbers and vectors, side by side. What tells the answer is never taken unasked."""
@@ -115,7 +244,7 @@ def features(
     return sheet.describe(source, key, [] if key else sorted(set(sheet.data) - set(chosen)))
 
 
-def score(sheet: Sheet, key: str | None, what: str) -> Source:
+def _score(sheet: Sheet, key: str | None, what: str) -> Source:
     """One column of numbers."""
     table = sheet.table
     chosen = sheet.pick(key) if key else [i for i in sheet.data if not is_words(table, i)]
@@ -125,7 +254,7 @@ def score(sheet: Sheet, key: str | None, what: str) -> Source:
     return sheet.describe(_column(sheet, numbers(table, chosen)[:, 0], chosen[0]), key)
 
 
-def mark(sheet: Sheet, key: str | None, word: str) -> Source:
+def _weights_or_groups(sheet: Sheet, key: str | None, word: str) -> Source:
     """The column of each row's "weight" or "group"."""
     table = sheet.table
     titled = [i for i, x in enumerate(sheet.titles) if names.folded(x).removesuffix("s") == word]
@@ -150,72 +279,3 @@ def _is_numeric(table: Table, index: int) -> bool:
         return not is_words(table, index)
     inner = getattr(column, "values", None)
     return inner is not None and not is_words(dataclasses.replace(table, columns=[inner]), 0)
-
-
-def is_titled_label(sheet: Sheet, index: int) -> bool:
-    """Beside a column x, y is a class like any other and not the labels."""
-    return names.is_label(sheet.titles[index]) and "x" not in sheet.titles
-
-
-def _without_strays(sheet: Sheet, known: Sequence[str] | None) -> list[int]:
-    """Beside the fitted columns, whole numbers are labels or the like. A further class stays."""
-    table, titles = sheet.table, sheet.titles
-    if not known or not table.names or not set(known) <= set(titles):
-        return sheet.data
-    if all(is_discrete(table, i) for i in sheet.data if titles[i] in known):
-        return sheet.data
-
-    def is_stray(i: int) -> bool:
-        column = table.columns[i]
-        spare = titles[i] not in known and not is_vector(column)
-        return spare and is_discrete(table, i) and len(column.unique()) > 1
-
-    return [i for i in sheet.data if not is_stray(i)]
-
-
-def _pick_outputs(sheet: Sheet, key: str) -> list[int]:
-    """A pattern such as .pred_* passes over text, and over the predicted class."""
-    table, picked, titles = sheet.table, sheet.pick(key), sheet.titles
-    stated = {names.folded(x) for x in (key, *key.split(","))}
-
-    def is_aside(i: int) -> bool:
-        if names.folded(titles[i]) in stated or is_vector(table.columns[i]):
-            return False
-        return is_words(table, i) or (titles[i].endswith("pred_class") and is_discrete(table, i))
-
-    return [i for i in picked if not is_aside(i)] or picked
-
-
-def _guess_outputs(
-    sheet: Sheet, candidates: list[int], taken: Sequence[int], known: Sequence[str] | None
-) -> list[int]:
-    table = sheet.table
-    if table.partial:
-        raise ValueError(
-            f"{table.name} has too many rare keys to tell which are classes; pick them as "
-            "FILE:A,B, or put them in one field of each record"
-        )
-
-    def is_aside(i: int) -> bool:
-        if is_vector(table.columns[i]):
-            return names.is_label(sheet.titles[i])
-        titled = is_titled_label(sheet, i) or names.is_prediction(sheet.titles[i])
-        return is_words(table, i) or (titled and len(candidates) > 1 and is_discrete(table, i))
-
-    chosen = [i for i in candidates if i not in taken and not is_aside(i)]
-    # Without a header, an empty column still stands for the class in its place.
-    empty = [i for i in chosen if table.names and sheet.titles[i] not in (known or ())]
-    chosen = [i for i in chosen if i not in empty or not is_null(table.columns[i])] or chosen
-    lists = [i for i in chosen if is_vector(table.columns[i])]
-    if len(lists) > 1 or not chosen:
-        problem = "has several vectors" if lists else "has no column of numbers"
-        known = sheet.listed(lists or candidates)
-        raise ValueError(f"{table.name} {problem}; pick one as FILE:COLUMN from {known}")
-    return lists or chosen
-
-
-def _as_numbers(table: Table, chosen: list[int]) -> Source:
-    if len(chosen) == 1 and is_vector(table.columns[chosen[0]]):
-        listed = named.from_column(table, chosen[0])
-        return listed or Source.of(in_memory(table.name, vectors(table, chosen[0])))
-    return named.from_columns(table, chosen)

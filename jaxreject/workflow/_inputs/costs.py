@@ -9,9 +9,10 @@ import numpy as np
 
 from jaxreject.workflow._formats import opening
 from jaxreject.workflow._formats.arrays import Archive, in_memory
-from jaxreject.workflow._inputs import labels, names
-from jaxreject.workflow._inputs.options import ReadOptions
+from jaxreject.workflow._inputs import names
+from jaxreject.workflow._inputs.classes import label_indices
 from jaxreject.workflow._inputs.source import Source
+from jaxreject.workflow._inputs.spec import ReadOptions
 
 _MOST_CLASSES = 1000
 
@@ -26,22 +27,42 @@ class Matrix(NamedTuple):
     @property
     def titles(self) -> Sequence[str] | None:
         """The classes' names, unless they only count from 0."""
-        found = self.rows or self.columns
-        return None if names.numbers(found) == list(range(len(self.values))) else found
+        titles = self.rows or self.columns
+        return None if names.numbers(titles) == list(range(len(self.values))) else titles
 
 
 def read(given: Any, options: ReadOptions) -> Matrix:
     if isinstance(given, Matrix):
         return given
     name = opening.locate(given).name if opening.is_path(given) else "costs"
-    for found in _readings(given, name, options):
-        size = len(found.values)
-        if size > 1 and found.values.shape == (size, size) and not np.isnan(found.values).any():
-            return _checked(_without_default_names(found))
-    raise ValueError(
-        f"{name} must be a full square of numbers, with a row for each true class and a column "
-        "for each predicted one; a header and a first column may name them"
-    )
+    for matrix in _readings(given, name, options):
+        size = len(matrix.values)
+        if size > 1 and matrix.values.shape == (size, size) and not np.isnan(matrix.values).any():
+            break
+    else:
+        raise ValueError(
+            f"{name} must be a full square of numbers, with a row for each true class and a column "
+            "for each predicted one; a header and a first column may name them"
+        )
+    # Beside names, an axis that counts from 0 is a frame's default, and names nothing.
+    counting = list(range(size))
+    rows, columns = (names.numbers(x) for x in (matrix.rows, matrix.columns))
+    if matrix.columns and rows == counting and sorted(columns or ()) != counting:
+        matrix = matrix._replace(rows=None)
+    elif matrix.rows and columns == counting and sorted(rows or ()) != counting:
+        matrix = matrix._replace(columns=None)
+    if names.folded(matrix.corner).startswith("pred"):
+        raise ValueError(
+            f"{matrix.name} titles its rows {matrix.corner!r}, but they must be the true classes; "
+            "transpose it"
+        )
+    if any(x and len({*x} - {""}) < len(x) for x in (matrix.rows, matrix.columns)):
+        raise ValueError(f"{matrix.name} names a class twice, or leaves a name blank")
+    if len(matrix.values) > _MOST_CLASSES:
+        raise ValueError(f"{matrix.name} has more classes than the limit of {_MOST_CLASSES}")
+    if not ((matrix.values >= 0) & (matrix.values < 1e30)).all():
+        raise ValueError(f"{matrix.name}: every cost must be finite and 0 or more")
+    return matrix
 
 
 def arranged(matrix: Matrix, classes: Source, options: ReadOptions) -> np.ndarray:
@@ -64,41 +85,14 @@ def _order(name: str, titles: Sequence[str] | None, classes: Source, options: Re
         return np.argsort(names.numbers(titles) or counting)
     column = Source.of(in_memory(name, np.array(names.classes(titles))))
     like = dataclasses.replace(classes, shape=(count, classes.width))
+    base = None if from_zero else options.get("label_base")
     try:
-        found = labels.class_indices(
-            column, like, None, None if from_zero else options.get("label_base")
-        )[0]
+        indices = label_indices(column, like, None, base)[0]
     except ValueError as error:
         raise ValueError(f"{name} names other classes than the model's: {error}") from error
-    if len(set(found.tolist())) < count:
+    if len(set(indices.tolist())) < count:
         raise ValueError(f"{name} names a class twice")
-    return np.argsort(found)
-
-
-def _without_default_names(matrix: Matrix) -> Matrix:
-    """Beside names, an axis that counts from 0 is a frame's default, and names nothing."""
-    counting = list(range(len(matrix.values)))
-    rows, columns = (names.numbers(x) for x in (matrix.rows, matrix.columns))
-    if matrix.columns and rows == counting and sorted(columns or ()) != counting:
-        return matrix._replace(rows=None)
-    if matrix.rows and columns == counting and sorted(rows or ()) != counting:
-        return matrix._replace(columns=None)
-    return matrix
-
-
-def _checked(matrix: Matrix) -> Matrix:
-    if names.folded(matrix.corner).startswith("pred"):
-        raise ValueError(
-            f"{matrix.name} titles its rows {matrix.corner!r}, but they must be the true classes; "
-            "transpose it"
-        )
-    if any(x and len({*x} - {""}) < len(x) for x in (matrix.rows, matrix.columns)):
-        raise ValueError(f"{matrix.name} names a class twice, or leaves a name blank")
-    if len(matrix.values) > _MOST_CLASSES:
-        raise ValueError(f"{matrix.name} has more classes than the limit of {_MOST_CLASSES}")
-    if not ((matrix.values >= 0) & (matrix.values < 1e30)).all():
-        raise ValueError(f"{matrix.name}: every cost must be finite and 0 or more")
-    return matrix
+    return np.argsort(indices)
 
 
 def _readings(given: Any, name: str, options: ReadOptions) -> Iterator[Matrix]:
@@ -111,26 +105,22 @@ def _readings(given: Any, name: str, options: ReadOptions) -> Iterator[Matrix]:
     # Just one way of taking the first line leaves a square of numbers.
     for header in (False, True):
         hints = opening.Hints(lambda _: False, (), header, options.get("decimal"))
-        with (
-            contextlib.suppress(ValueError) if located and not header else contextlib.nullcontext()
-        ):
-            opened = (
-                opening.from_files(*located[:2], hints)
-                if located
-                else opening.from_memory(given, name, hints)
-            )
+        with contextlib.suppress(*([ValueError] if located and not header else [])):
+            if located:
+                opened = opening.from_files(*located[:2], hints)
+            else:
+                opened = opening.from_memory(given, name, hints)
             if isinstance(opened, list):
                 yield from (x for table in opened for x in _from_table(table))
             else:
-                array = (
-                    opened.pick(located and located.key) if isinstance(opened, Archive) else opened
-                )
+                key = located.key if located else None
+                array = opened.pick(key) if isinstance(opened, Archive) else opened
                 yield Matrix(name, array.whole().astype(float))
 
 
 def _from_table(table: Any) -> Iterator[Matrix]:
     from jaxreject.workflow._formats.table import numbers, texts
-    from jaxreject.workflow._inputs.picking import is_words
+    from jaxreject.workflow._inputs.sheet import is_words
 
     # The column of names may stand anywhere.
     order = sorted(

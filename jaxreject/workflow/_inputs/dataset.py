@@ -1,162 +1,238 @@
-"""A command's inputs, checked against one another and ready to be scored."""
+"""A command's inputs, checked and aligned; and the library's view of them, a chunk at a time."""
 
 import dataclasses
-from typing import Any, NamedTuple
+import tempfile
+import weakref
+from collections import UserDict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
+import jax
 import numpy as np
 
-from jaxreject._policy import catalogue, outputs
-from jaxreject._policy.batch import Batch
-from jaxreject.workflow._formats.arrays import Picked
-from jaxreject.workflow._inputs import grouping, kinds, labels, roles
-from jaxreject.workflow._inputs.grouping import Groups
+from jaxreject._core.groups import Groups
+from jaxreject.policies._logs import GRADES
+from jaxreject.policies._policy import Batch
+from jaxreject.policies._rows import Model, Rows
+from jaxreject.workflow._formats.arrays import Picked, chunks
+from jaxreject.workflow._inputs import answers, classes, kinds
+from jaxreject.workflow._inputs.answers import Numbered, Vocabulary
 from jaxreject.workflow._inputs.source import ENOUGH_ROWS, Source
-from jaxreject.workflow._inputs.vocabulary import Vocabulary
+from jaxreject.workflow._inputs.spec import ModelSpec, Spec, purpose
+from jaxreject.workflow._progress import track
 
-_NO_CLASSES = Vocabulary()
-
-
-class Model(NamedTuple):
-    """A model's outputs. A log's arrays are for the kept rows, and None where it has none."""
-
-    source: Source
-    kind: str
-    prediction: np.ndarray | None = None  # in the labels' numbering
-    error: np.ndarray | None = None
-    loss: np.ndarray | None = None
-    told: bool = False  # whether the user gave the kind
-
-    @property
-    def is_log(self) -> bool:
-        return self.kind == outputs.LOG
-
-    @property
-    def predicts(self) -> bool:
-        return not self.is_log or self.prediction is not None
-
-    @property
-    def is_graded(self) -> bool:
-        """Whether the log itself says how the model did."""
-        return self.error is not None or self.loss is not None
-
-    @property
-    def score_role(self) -> str | None:
-        log = self.source.log
-        return next((x for x in roles.SCORES if log and x in log.values), None)
-
-    def logits(self, picked: Picked) -> np.ndarray | None:
-        return None if self.is_log else kinds.to_logits(self.source, self.kind, picked)
-
-    def logged(self, picked: Picked) -> np.ndarray | None:
-        log, role = self.source.log, self.score_role
-        if log is None or role is None:
-            return None
-        return outputs.logged({name: x[picked] for name, x in log.values.items()}, role)
+MOST_HELD = 2**24  # scores; past this, they wait in temporary files
 
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
-    model: Model
-    reference: Model | None
-    features: Source | None
-    kept: np.ndarray  # the positions in the files of the rows that are not ignored
-    labels: np.ndarray | None  # of the kept rows
-    unsure_base: str | None  # the labels' name, if nothing says that they count from 0
-    extra: dict[str, np.ndarray]  # the user's own scores, of the kept rows
-    others: dict[str, Source]  # where the labels, those scores, weights and groups were read
-    classes: int | None
+    """Each dict is by the input's name. All arrays but the sources' are for the `kept` rows."""
+
+    sources: dict[str, Source]
+    anchor: Source  # the one that sets the rows
+    kept: np.ndarray
+    models: dict[str, Model]  # each on the rows where it is `known`
+    known: dict[str, np.ndarray]
+    kinds: dict[str, str]
+    told: set[str]  # the models whose kind the user gave
+    numbered: Numbered
+    labels: np.ndarray | None
+    weights: np.ndarray | None
+    groups: Groups | None
+    costs: np.ndarray | None
+    features: "KeptRows | None"
+    extra: dict[str, np.ndarray]  # the user's own scores
     warnings: list[str]
-    vocabulary: Vocabulary = _NO_CLASSES
-    weights: np.ndarray | None = None  # of the kept rows, as are the groups
-    groups: Groups | None = None
-    costs: np.ndarray | None = None
 
     @property
-    def rows(self) -> int:
-        return self.kept.size
+    def vocabulary(self) -> Vocabulary:
+        return self.numbered.vocabulary
 
-    @property
-    def width(self) -> int:
-        """The most values that one input has in a row."""
-        reference = self.reference and self.reference.source
-        return max(x.width for x in (self.model.source, reference, self.features) if x)
+    def rows(self, name: str = "model") -> "FileRows":
+        """A rejector's rows, or those that one stage answered."""
+        known, is_stage = self.known[name], purpose(name) == "stage"
+        rows = FileRows(
+            count=int(known.sum()),
+            model=self.models[name],
+            reference=self.models.get("reference"),
+            features=None if is_stage else self.features,
+            labels=self.labels if self.labels is None or known.all() else self.labels[known],
+            weights=None if is_stage else self.weights,
+            costs=self.costs,
+            data=self,
+            name=name,
+        )
+        if not is_stage:
+            rows.check()
+        return rows
 
-    @property
-    def judged_by(self) -> str | None:
-        """What says whether the model is right: "log", "labels", "reference" or nothing."""
-        if self.model.is_graded:
-            return "log"
-        if self.labels is not None:
-            return "labels"
-        return "reference" if "two predictions" in self._offers() else None
+    def class_names(self, name: str = "model") -> dict[str, str]:
+        """The user's names for the groups of `FileRows.predicted`, where those are others."""
+        names = {} if self.models[name].is_log else self.vocabulary.names()
+        return {str(number): x for number, x in names.items()}
 
-    @property
-    def at_hand(self) -> set[str]:
-        """The needs of the catalogue that these inputs meet."""
-        return self._offers() | ({"losses"} if self.judged_by else set())
+    def true_classes(self, truth: np.ndarray | None) -> Groups | None:
+        """The rows by their true class, under the user's names."""
+        names = {str(number): x for number, x in self.vocabulary.names().items()}
+        return None if truth is None else Groups.numbered(truth).renamed(names)
 
-    def _offers(self) -> set[str]:
-        model, reference = self.model, self.reference
-        met = {
-            "reference": reference and not reference.is_log,
-            "costs": self.costs is not None,
-            "more to learn from": reference or self.features,
-            "two predictions": reference and reference.predicts and model.predicts,
+    def inputs(self, named: bool = True) -> dict[str, Any]:
+        """What each input was taken to be. A saved file is no place for the files' own names."""
+        read_as = dict(self.kinds)
+        if features := self.sources.get("features"):
+            read_as["features"] = f"{features.width} a row"
+        # The others are listed only with something to report, such as skipped lines.
+        read_as |= {x: "one a row" for x, y in self.sources.items() if y.notes and x not in read_as}
+        return {
+            role: {
+                "name": self.sources[role].name if named else role,
+                "kind": kind,
+                "notes": "; ".join(self.sources[role].notes),
+            }
+            for role, kind in read_as.items()
         }
-        own = catalogue.offered_by(model.kind, model.source.classes, model.source.width)
-        return ({model.score_role or ""} if model.is_log else own) | {x for x in met if met[x]}
 
-    def batch(self, at: np.ndarray) -> Batch:
-        """The kept rows at these positions, which must rise."""
+    def spec(self) -> Spec:
+        """How these inputs were read, for reading new ones."""
+        keep = np.zeros(self.anchor.rows, bool)
+        keep[self.kept] = True
+        models = {}
+        for name, kind in self.kinds.items():
+            source = self.sources[name]
+            if source.log is None:
+                models[name] = ModelSpec(
+                    kind,
+                    titles=list(source.titles or ()) or None,
+                    columns=source.width,
+                    column_class=source.column_class,
+                    insisted=name in self.told and not kinds.looks_like(source, keep, kind),
+                )
+                continue
+            titles, is_stage = source.log.titles, purpose(name) == "stage"
+            grades = {role: x for role, x in titles.items() if role in GRADES}
+            # A grade is read from new rows only where nothing else shows that the call was made.
+            unread = () if titles.keys() <= {*GRADES, "price"} else GRADES
+            unread = (*unread, *(() if is_stage else ["price"]))
+            models[name] = ModelSpec(
+                kind,
+                roles={role: x for role, x in titles.items() if role not in unread},
+                grades=grades,
+                words=is_stage and source.log.values.get("prediction", keep).dtype == object,
+                label_base=self.numbered.bases.get(name),
+            )
+        vocabulary, features = self.vocabulary, self.sources.get("features")
+        beside = [x.title for name, x in self.sources.items() if name in ("weights", "groups")]
+        return Spec(
+            models,
+            classes=vocabulary.classes,
+            class_names=list(vocabulary.titles) or None,
+            label_base=vocabulary.base,
+            answers=vocabulary.words or {},
+            features=features.width if features else None,
+            feature_names=list(features.titles) if features and features.titles else None,
+            beside=list(filter(None, beside)),
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class KeptRows:
+    """A table of the kept rows, which are read, in float32, when they are asked for."""
+
+    read: Callable[[Picked], np.ndarray]
+    kept: np.ndarray
+    width: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.kept.size, self.width
+
+    def __getitem__(self, at: Any) -> np.ndarray:
         places = self.kept[at]
         together = places[-1] - places[0] == places.size - 1
-        picked = slice(places[0], places[-1] + 1) if together else places
+        values = self.read(slice(places[0], places[-1] + 1) if together else places)
         with np.errstate(over="ignore"):
-            features = self.features and self.features.take(picked).astype(np.float32)
-        reference = self.reference and self.reference.logits(picked)
-        return Batch(self.model.logits(picked), reference, features, self.model.logged(picked))
+            return values.astype(np.float32, copy=False)
 
-    def predicted(self, prediction: np.ndarray | None) -> Groups | None:
-        """The kept rows by their `prediction`, under names that hold from one file to the next."""
-        log = self.model.source.log
-        if log:
-            said = log.values.get("prediction")
-            return None if said is None else grouping.answered(said[self.kept])
-        return None if prediction is None else grouping.numbered(prediction)
 
-    def inputs(self) -> dict[str, dict[str, str]]:
-        """What each input was taken to be."""
-        found: dict[str, Any] = {"model": self.model, "reference": self.reference}
-        found["features"] = self.features and (self.features, f"{self.features.width} a row")
-        # These are listed only with something to report, such as skipped lines.
-        found |= {name: (x, "one a row") for name, x in self.others.items() if x.notes}
-        return {
-            role: {"name": x[0].name, "kind": x[1], "notes": "; ".join(x[0].notes)}
-            for role, x in found.items()
-            if x
-        }
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FileRows(Rows):
+    """Rows that need not fit in memory, whose messages name the command's flags."""
 
-    def insisted(self) -> list[str]:
-        """The models whose values do not look like the kind that they were said to be."""
-        keep = np.zeros(self.model.source.rows, bool)
-        keep[self.kept] = True
-        models = {"model": self.model, "reference": self.reference}
-        return [
-            name
-            for name, x in models.items()
-            if x and x.told and not kinds.looks_like(x.source, keep, x.kind)
-        ]
+    data: Dataset
+    name: str
 
-    def check_reading(self, prediction: np.ndarray | None) -> None:
-        """Stop where the labels show, given every kept row's prediction, that a guess was wrong."""
+    def map(
+        self, fn: Callable[[Batch, Any], Any], at: np.ndarray | None = None, empty: Any = np.empty
+    ) -> Any:
+        count, results = self.count if at is None else at.size, None
+        for span in track(list(chunks(count, self.width)), "Scoring"):
+            joined = self.map_padded(
+                fn, np.arange(span.start, span.stop) if at is None else at[span]
+            )
+            if results is None:
+                results = jax.tree.map(lambda x: empty((count, *x.shape[1:]), x.dtype), joined)
+            for result, part in zip(jax.tree.leaves(results), jax.tree.leaves(joined), strict=True):
+                result[span] = part
+        return results
+
+    def map_scores(
+        self, fn: Callable[[Batch, Any], Any], names: Sequence[str], at: np.ndarray | None
+    ) -> tuple["Columns", Any]:
+        held = len(names) * (self.count if at is None else at.size)
+        scores, rest = self.map(fn, at, OnDisk if held > MOST_HELD else np.empty)
+        return Columns(zip(names, scores, strict=True)), jax.tree.map(np.asarray, rest)
+
+    def predicted(self, prediction: Any) -> Groups | None:
+        """Under names that hold from one file to the next."""
+        if log := self.data.sources[self.name].log:
+            said, kept = log.values.get("prediction"), self.data.kept[self.data.known[self.name]]
+            return None if said is None else answers.groups_by_answer(said[kept])
+        return Groups.numbered(prediction)
+
+    def check_predictions(self, prediction: Any) -> None:
+        """Stop where the labels show that a guess was wrong."""
         if self.labels is None or prediction is None:
             return
-        if self.unsure_base:
-            labels.check_base(self.unsure_base, self.labels, prediction)
-        source = self.model.source
-        flipped = source.width == 1 and source.column_class == 0 and self.rows >= ENOUGH_ROWS
+        if self.data.numbered.unsure_base:
+            classes.check_base(self.data.sources["labels"].name, self.labels, prediction)
+        source = self.data.sources[self.name]
+        flipped = source.width == 1 and source.column_class == 0 and self.count >= ENOUGH_ROWS
         if flipped and (prediction == 1 - self.labels).mean() > 0.5:
             raise ValueError(
                 f"{source.name} is titled after the first class, but fits the labels as the "
                 "second; give --classes 0,1 if it is class 1, or a column for each class"
             )
+
+    @staticmethod
+    def option(name: str) -> str:
+        return f"FILE:{name}" if "=" in name else f"--{name.replace('_', '-')}"
+
+
+class OnDisk:
+    """As `np.empty(shape, dtype)` for one axis, if it is written in spans and read whole."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        self.shape, self.dtype = shape, dtype
+        self.file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self.file.close)
+
+    def __setitem__(self, span: slice, values: np.ndarray) -> None:
+        self.file.seek(span.start * self.dtype.itemsize)
+        self.file.write(values.tobytes())
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        self.file.seek(0)
+        return np.fromfile(self.file, self.dtype).reshape(self.shape)
+
+
+class Columns(UserDict[str, Any]):
+    """Arrays by name. One that is on disk is read each time that it is asked for."""
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return np.asarray(self.data[name])
+
+
+def only(scores: Mapping[str, Any], names: Iterable[str]) -> Columns:
+    """Some of the scores, of which those on disk stay there."""
+    held = scores.data if isinstance(scores, Columns) else scores
+    return Columns({name: held[name] for name in names})

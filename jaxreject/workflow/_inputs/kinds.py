@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from jaxreject._policy import outputs
-from jaxreject._policy.outputs import LOGARITHMIC, ROUNDING
+from jaxreject._core.probabilities import LOGARITHMIC, ROUNDING, as_logits
 from jaxreject.workflow._formats.arrays import Picked, chunks, positions
 from jaxreject.workflow._inputs.source import ENOUGH_ROWS, Source
 from jaxreject.workflow._progress import track
@@ -14,8 +13,6 @@ _FEW = 3  # rows; fewer can look like anything by chance
 
 def find(source: Source, keep: np.ndarray, option: str, warnings: list[str]) -> str:
     """The kind of the kept rows. `option` is the flag that overrides it."""
-    if source.listing and source.listing.kind:
-        return source.listing.kind
     summary = _summarise(source, keep)
     if not summary[0].size:
         raise ValueError(f"{source.name} has no row without NaN")
@@ -24,38 +21,40 @@ def find(source: Source, keep: np.ndarray, option: str, warnings: list[str]) -> 
 
 def looks_like(source: Source, keep: np.ndarray, kind: str) -> bool:
     """Whether these rows would pass as new ones for a rejector that was fitted on this kind."""
+    if source.listing and source.listing.kind:
+        return source.listing.kind == kind
     try:
-        return confirm(source, keep, kind, "", []) == kind
+        return confirm(source, keep, kind, "", "", []) == kind
     except ValueError:
         return False
 
 
-def confirm(source: Source, keep: np.ndarray, fitted: str, option: str, warnings: list[str]) -> str:
-    """The kind of new rows, which must not contradict the one that a rejector was fitted on."""
-    if source.listing and source.listing.kind:
-        return source.listing.kind
+def confirm(
+    source: Source, keep: np.ndarray, fitted: str, owner: str, option: str, warnings: list[str]
+) -> str:
+    """The kind of new rows, which must not contradict the one that the `owner` was fitted on."""
     summary = _summarise(source, keep)
     low, high = summary[1:3]
     if not low.size or (source.width > 1 and not ((low != 0) | (high != 0)).any()):
         return fitted
     if source.width == 1:
         unit = fitted in ("logits", "percentages") and low.min() >= 0 and high.max() <= 1
-        found, sure = "probabilities" if unit else fitted, low.size >= ENOUGH_ROWS
+        seen, sure = "probabilities" if unit else fitted, low.size >= ENOUGH_ROWS
     elif fitted not in LOGARITHMIC:
-        found, sure = _detect(source, summary, option, []), True
+        seen, sure = _detect(source, summary, option, []), True
         # Probabilities, percentages and votes all mean the same once they are renormalised.
-        found = found if found in LOGARITHMIC else fitted
+        seen = seen if seen in LOGARITHMIC else fitted
     else:
-        found, sure = _unlike_logits(summary)
-        if found in LOGARITHMIC:
-            return found if sure else fitted
+        seen, sure = _unlike_logits(summary)
+        if seen in LOGARITHMIC:
+            return seen if sure else fitted
     message = (
-        f"{source.name} looks like {found}, but the rejector was fitted on {fitted}; say which it "
+        f"{source.name} looks like {seen}, but {owner} was fitted on {fitted}; say which it "
         f"is with {option}"
     )
-    if found != fitted and sure:
+    if seen != fitted and sure:
         raise ValueError(message)
-    if found != fitted and (source.width > 1 or low.size >= _FEW):
+    if seen != fitted and (source.width > 1 or low.size >= _FEW):
         warnings.append(message)
     return fitted
 
@@ -119,7 +118,7 @@ def _detect(source: Source, summary: list[np.ndarray], option: str, warnings: li
 def to_logits(source: Source, kind: str, picked: Picked) -> np.ndarray:
     """The picked rows as float32 logits."""
     try:
-        logits, wrong = outputs.to_logits(source.take(picked), kind, source.column_class)
+        logits, wrong = as_logits(source.take(picked), kind, source.column_class)
     except ValueError as error:
         raise ValueError(f"{source.name}: {error}") from error
     if wrong.any():

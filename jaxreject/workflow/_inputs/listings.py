@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxreject._policy.outputs import LOGARITHMIC, ROUNDING
+from jaxreject._core.probabilities import LOGARITHMIC, ROUNDING
 from jaxreject.workflow._formats.arrays import Picked, positions
 from jaxreject.workflow._inputs import names
 from jaxreject.workflow._inputs.kinds import SUM_SLACK
@@ -80,9 +80,14 @@ def over(listed: Source, titles: Sequence[str], owner: str | None = None) -> Sou
     return _dense(listed, Listing(ends, column[kept], listing.value[kept], kind, True), titles)
 
 
-def widened(listed: Source, more: Sequence[str]) -> Source:
-    """With further classes, which no row lists."""
+def widened(listed: Source, labels: Source | None, models: Sequence[Source]) -> Source:
+    """With the classes that a model's top few never reach: the labels', and the other models'."""
     titles, listing = listed.titles or (), listed.listing
+    more = list(dict.fromkeys(title for x in models if x.width > 1 for title in x.titles or ()))
+    if labels and not labels.is_real:
+        words = sorted({str(x).strip() for x in labels.whole().ravel().tolist()})
+        if (find(words, titles) >= 0).any():
+            more += [x for x in words if x not in more]
     assert listing is not None
     new = [x for x, i in zip(more, find(more, titles), strict=True) if i < 0]
     return _dense(listed, listing, [*titles, *new]) if new else listed

@@ -1,235 +1,366 @@
-"""From a command's arguments to a dataset."""
+"""From a command's arguments to a dataset: any number of models, and what is said of their rows."""
 
+import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from jaxreject._policy import outputs
+from jaxreject._core import weighting
+from jaxreject._core.groups import MOST_GROUPS
+from jaxreject.policies import _logs
+from jaxreject.policies._rows import Model
 from jaxreject.workflow._inputs import (
-    align,
+    alignment,
     answers,
     classes,
     costs,
     kinds,
-    labels,
     listings,
     logs,
-    marks,
-    pairing,
-    vocabulary,
+    names,
 )
-from jaxreject.workflow._inputs.dataset import Dataset, Model
-from jaxreject.workflow._inputs.options import Expected, ReadOptions, check, class_names
-from jaxreject.workflow._inputs.read import read_all
-from jaxreject.workflow._inputs.source import Source
+from jaxreject.workflow._inputs.dataset import Dataset, KeptRows
+from jaxreject.workflow._inputs.reading import read_all
+from jaxreject.workflow._inputs.source import ENOUGH_ROWS, Source
+from jaxreject.workflow._inputs.spec import (
+    LOG,
+    ModelSpec,
+    ReadOptions,
+    Spec,
+    check_options,
+    class_names,
+    is_model,
+    purpose,
+)
 
 Sources = dict[str, Source]
-_NOTHING = Expected()
 
 
-def load(given: Mapping[str, Any], options: ReadOptions, expected: Expected = _NOTHING) -> Dataset:
-    """`given` holds the "model", and any other input by its flag's name, or as "extra NAME"."""
-    check(options)
-    matrix = None if given.get("costs") is None else costs.read(given["costs"], options)
-    sources, weights, warnings = _sources(given, options, expected)
-    model, known = sources["model"], _known_classes(sources, options, matrix)
-    numbered = answers.number(sources, known, options)
-    truth, keep = numbered.numbers.get("labels"), answers.kept(sources, numbered, options)
-    if weights is not None and not (keep := keep & (weights > 0)).any():
-        raise ValueError("every row has weight 0 or the ignored label")
-    warnings += numbered.warnings
-    models = _models(sources, numbered.numbers, keep, options, expected, warnings)
-    data = Dataset(
-        model=models["model"],
-        reference=models.get("reference"),
-        features=features(sources["features"], model, expected) if "features" in sources else None,
-        kept=np.flatnonzero(keep),
-        labels=None if truth is None else truth[keep],
-        unsure_base=sources["labels"].name if truth is not None and numbered.unsure_base else None,
-        extra={x[6:]: _extra(sources[x], model)[keep] for x in sources if x.startswith("extra ")},
-        others={name: x for name, x in sources.items() if name not in (*models, "features")},
-        classes=known.classes if known else None,
-        warnings=warnings,
-        vocabulary=vocabulary.of(known, numbered, options),
-        weights=None if weights is None else weights[keep],
-        groups=marks.groups(sources["groups"], model).at(keep) if "groups" in sources else None,
-        costs=costs.arranged(matrix, known, options) if matrix and known else None,
-    )
-    pairing.check_judged(data)
-    return data
+def load(
+    given: Mapping[str, Any], options: ReadOptions, spec: Spec | None = None, graded: bool = False
+) -> Dataset:
+    """Read, check and align the inputs: the models first, and then any others by their flags.
 
-
-def _sources(
-    given: Mapping[str, Any], options: ReadOptions, expected: Expected
-) -> tuple[Sources, np.ndarray | None, list[str]]:
-    """The inputs that have a row for each of the model's, in its order; the weights; warnings."""
+    With a `spec` they are new rows, read as it says; a log's own grades are then read only if
+    `graded`, and a cascade's stages may hold only some rows.
+    """
+    cascade = "model" not in given
+    partial = cascade and spec is not None
+    check_options(options, cascade)
     present = {name: x for name, x in given.items() if x is not None or name == "model"}
-    present.pop("costs", None)
-    sources = read_all(present, options, expected._replace(masked="weights" in present))
-    sources = align.in_one_order(_with_classes(sources, options, expected), options.get("align"))
-    model, weights = sources["model"], None
-    if "reference" in sources:
-        pairing.check_pair(model, sources["reference"])
-    if "weights" in sources:
-        weights = marks.weights(sources["weights"], model)
+    matrix = costs.read(present.pop("costs"), options) if "costs" in present else None
+    sources = read_all(present, options, spec, graded, partial)
+    if spec and options.get("label_base") is None:
+        options = options | {"label_base": spec.label_base or None}
+    sources, leader = _with_classes(sources, options, spec, graded)
+    known = _known_classes(sources, leader, options, spec, matrix)
+    if known and (labels := sources.get("labels")) and labels.titles and labels.width > 1:
+        owner = classes.Owner(known.name, known.titles, known.column_class)
+        sources["labels"] = classes.arranged(labels, None, None, owner)
+
+    if partial:
+        anchor, sources, covered = alignment.spread(sources, options.get("align"))
+    else:
+        anchor, sources = alignment.in_one_order(sources, options.get("align"))
+        covered = {}
+    known = known and dataclasses.replace(known, shape=(*anchor.leading, known.width))
+    weights = None
+    if source := sources.get("weights"):
+        source.check_one_a_row(anchor)
+        if not source.is_real:
+            raise ValueError(f"{source.name} must hold numbers, not {source.dtype}")
+        weights = weighting.on_host(source.whole().ravel(), source.name, source.place)
         answering = [name for name, x in sources.items() if name == "labels" or x.log]
-        sources |= {name: marks.filled(sources[name], weights > 0) for name in answering}
+        sources |= {name: sources[name].filled(weights > 0) for name in answering}
+
     warnings = [x for source in sources.values() for x in source.warnings]
-    if expected.kind is None:
-        warnings += pairing.about_lone_column(model, sources.get("labels"), options)
-    return sources, weights, warnings
+    for name in (x for x in sources if spec is None and purpose(x) in ("model", "stage")):
+        warnings += _about_lone_column(sources[name], sources.get("labels"), options)
+    numbered = answers.number(sources, anchor, known, options, spec, graded)
+    warnings += numbered.warnings
+    keep = numbered.keep if weights is None else numbered.keep & (weights > 0)
+    if not keep.any():
+        raise ValueError("every row has weight 0 or the ignored label")
 
+    models, read_as, answered = {}, {}, {}
+    for name in filter(is_model, list(sources)):
+        source, own = sources[name], keep & covered.get(name, True)
+        if not own.any():
+            continue
+        fitted = spec.models.get(name) if spec else None
+        with _about(name):
+            read_as[name] = _kind(name, source, own, options, spec, warnings)
+            prediction = numbered.numbers.get(name)
+            models[name] = _model(name, source, read_as[name], own, prediction, fitted)
+        answered[name] = own[keep]
+        if source.log and "price" in source.log.values and not cascade:
+            sources[name] = source.noting("price not used")
 
-def _with_classes(sources: Sources, options: ReadOptions, expected: Expected) -> Sources:
-    """The model's classes named and in the fitted order, and the others' in the model's."""
-    model, others = _model_with_classes(sources, options, expected), {}
-    pairing.check_fitted(model, expected)
-    pairing.check_reference_classes(sources.get("reference"), options)
-    owner = None if model.log else classes.Owner(model.name, model.titles, model.column_class)
-    if reference := sources.get("reference"):
-        reference = pairing.as_answers(reference, model, options)
-        if not reference.log:
-            reference = listings.as_kind(reference, options.get("reference_kind"))
-            titles = class_names(options.get("reference_classes"))
-            if titles is None and (model.log or reference.listing):
-                titles = class_names(options.get("classes"))
-            if owner and not owner.titles and options.get("reference_classes") is not None:
-                owner = classes.numbered(model, titles or ())
-            reference = classes.arranged(reference, titles, options.get("label_base"), owner)
-        others["reference"] = reference
-    if (one_hot := sources.get("labels")) and one_hot.titles and one_hot.width > 1:
-        others["labels"] = classes.arranged(one_hot, None, None, owner)
-    return sources | {"model": model} | others
-
-
-def _model_with_classes(sources: Sources, options: ReadOptions, expected: Expected) -> Source:
-    model, titles = (
-        listings.as_kind(sources["model"], options.get("kind")),
-        class_names(options.get("classes")),
-    )
-    if model.log:
-        return model
-    if (expected.classes or 0) > 2 and model.width == 1:
-        model = _if_blank(model, expected.classes or 0)
-    fitted = classes.Owner(classes.REJECTOR, expected.titles, expected.column_class)
-    owner = None if expected.kind in (None, outputs.LOG) else fitted
-    model = classes.arranged(model, titles, options.get("label_base"), owner)
-    if owner and expected.grades is not None:
-        return classes.as_fitted(model, expected.titles)
-    if owner or titles or not listings.is_partial(model):
-        return model
-    return listings.widened(
-        model, unlisted(model, sources.get("labels"), [sources.get("reference")])
-    )
-
-
-def _if_blank(column: Source, width: int) -> Source:
-    """A batch in which every call failed shows no classes."""
-    if not column.is_real or not np.isnan(column.whole().astype(float)).all():
-        return column
-    return dataclasses.replace(
-        column,
-        shape=(column.rows, width),
-        take=lambda picked: np.repeat(column.take(picked), width, -1),
-        titles=None,
+    groups = None
+    if source := sources.get("groups"):
+        source.check_one_a_row(anchor)
+        groups = answers.groups_by_text(source.whole().ravel())
+        if len(groups.names) > MOST_GROUPS:
+            raise ValueError(
+                f"{source.name} has {len(groups.names)} groups, past the limit of {MOST_GROUPS}; "
+                "is it the right column?"
+            )
+    kept, features, truth = np.flatnonzero(keep), None, numbered.numbers.get("labels")
+    if "features" in sources:
+        sources["features"] = table = _features(sources["features"], anchor, spec)
+        features = KeptRows(table.take, kept, table.width)
+    return Dataset(
+        sources=sources,
+        anchor=anchor,
+        kept=kept,
+        models=models,
+        kinds=read_as,
+        known=answered,
+        told={name for name in models if _told_kind(name, options)},
+        numbered=numbered._replace(numbers={}),
+        labels=None if truth is None else truth[keep],
+        weights=None if weights is None else weights[keep],
+        groups=groups and groups.at(keep),
+        costs=costs.arranged(matrix, known, options) if matrix and known else None,
+        features=features,
+        extra={
+            name.partition(" ")[2]: _extra_score(source, anchor)[keep]
+            for name, source in sources.items()
+            if purpose(name) == "extra"
+        },
+        warnings=warnings,
     )
 
 
-def unlisted(model: Source, given: Source | None, others: Sequence[Source | None]) -> list[str]:
-    """Names that a model's top few may never reach: the `given` labels', and other models'."""
-    wide = [x for x in others if x and x.width > 1]
-    found = list(dict.fromkeys(title for x in wide for title in x.titles or ()))
-    if given and not given.is_real:
-        words = sorted({str(x).strip() for x in given.whole().ravel().tolist()})
-        if (listings.find(words, model.titles or ()) >= 0).any():
-            found += [x for x in words if x not in found]
-    return found
+@contextlib.contextmanager
+def _about(name: str) -> Iterator[None]:
+    """A fault in a stage's file is said to be that stage's."""
+    try:
+        yield
+    except ValueError as error:
+        if purpose(name) != "stage" or str(error).startswith(name):
+            raise
+        raise ValueError(f"{name}: {error}") from error
+
+
+def _told_kind(name: str, options: ReadOptions) -> str | None:
+    return options.get("reference_kind") if name == "reference" else options.get("kind")
+
+
+def _with_classes(
+    sources: Sources, options: ReadOptions, spec: Spec | None, graded: bool
+) -> tuple[Sources, Source | None]:
+    """Each model as a log, or with its classes named and in one order; and the one that sets it."""
+    sources, models = dict(sources), [name for name in sources if is_model(name)]
+    for name in models:
+        fitted = spec.models.get(name) if spec else None
+        if purpose(name) == "stage" and (fitted is None or fitted.is_unscored):
+            sources[name] = logs.as_stage(sources[name], options.get("kind"), fitted is not None)
+    if "model" not in sources:
+        if options.get("kind") and all(sources[x].log for x in models):
+            raise ValueError("every stage is a log, which has no kind; leave out --kind")
+        models.sort(key=lambda x: sources[x].width == 1)  # a lone column names only one class
+    reference, own_titles = sources.get("reference"), class_names(options.get("reference_classes"))
+    if own_titles and (reference is None or reference.log):
+        raise ValueError("--reference-classes needs a reference with a column for each class")
+
+    leader: Source | None = None
+    named, base = class_names(options.get("classes")), options.get("label_base")
+    for name in models:
+        source, kind = sources[name], _told_kind(name, options)
+        fitted = spec.models.get(name) if spec and name != "reference" else None
+        if name == "reference" and not kind:
+            source = logs.as_reference(source, sources["model"], options.get("ignore_label"))
+        source = listings.as_kind(source, kind)
+        with _about(name):
+            if source.log or (fitted and fitted.kind == LOG):
+                pass
+            elif spec and fitted:
+                source = classes.as_fitted(source, named, base, spec, fitted, graded)
+            elif leader:
+                titles = own_titles or (named if source.listing else None)
+                owner = classes.Owner(leader.name, leader.titles, leader.column_class)
+                if own_titles and not leader.titles:
+                    owner = classes.numbered(leader, own_titles)
+                source = classes.arranged(source, titles, base, owner)
+            else:
+                titles = own_titles if name == "reference" and own_titles else named
+                source = classes.arranged(source, titles, base, None)
+                if not titles and listings.is_partial(source):
+                    others = [sources[x] for x in models]
+                    source = listings.widened(source, sources.get("labels"), others)
+            if spec and fitted:
+                _check_fitted(source, spec, fitted)
+        sources[name], leader = source, leader or (None if source.log else source)
+    return sources, leader
+
+
+def _check_fitted(model: Source, spec: Spec, fitted: ModelSpec) -> None:
+    if fitted.kind == LOG:
+        role = fitted.score_role
+        if role and (not model.log or role not in model.log.values):
+            raise ValueError(
+                f"{spec.owner} was fitted on a log's {role}, which {model.name} does not give; "
+                f"name it as FILE:{role}=COLUMN"
+            )
+    elif model.log:
+        raise ValueError(
+            f"{model.name} is a log, but {spec.owner} was fitted on {fitted.kind} for every "
+            "class; give those, or fit again on the log"
+        )
+    elif spec.classes != model.classes:
+        raise ValueError(
+            f"{model.name} has {model.classes} classes (shape {model.shape}), but {spec.owner} "
+            f"was fitted on {spec.classes}; outputs are [rows, classes], even for one row"
+        )
+    elif model.shape == (2,) and 1 not in (fitted.columns, len(fitted.titles or ())):
+        # Where the file does not record its columns, the values may still rule out one row.
+        unit = {"probabilities": 1, "percentages": 100}.get(fitted.kind or "")
+        checkable = unit and model.is_real and not fitted.columns
+        if not checkable or abs(model.whole().sum() / unit - 1) <= kinds.SUM_SLACK:
+            raise ValueError(
+                f"{model.name} may be one row of two classes, or two rows of one column; give it "
+                "the shape [1, 2] or [2, 1]"
+            )
 
 
 def _known_classes(
-    sources: Sources, options: ReadOptions, matrix: costs.Matrix | None
-) -> Source | None:
-    """The distribution whose classes number the answers, if any input has a list of them."""
-    found = [sources[x] for x in ("model", "reference") if x in sources and not sources[x].log]
-    titles = class_names(options.get("classes"))
-    if matrix and not titles:
-        titles = class_names(matrix.titles or range(len(matrix.values)))
-    return found[0] if found else answers.as_classes(sources["model"], titles) if titles else None
-
-
-def _models(
     sources: Sources,
-    numbers: dict[str, np.ndarray],
+    leader: Source | None,
+    options: ReadOptions,
+    spec: Spec | None,
+    matrix: costs.Matrix | None,
+) -> Source | None:
+    """The distribution whose classes number the answers, or a stand-in for it, if there is one."""
+    first, titles = next(iter(sources.values())), class_names(options.get("classes"))
+    if spec and spec.is_cascade:
+        count, titles = spec.classes, class_names(spec.class_names)
+    elif leader:
+        return leader
+    else:
+        if spec and sources.keys() & {"labels", "reference"}:
+            titles = titles or class_names(spec.class_names)
+        if matrix:
+            titles = titles or class_names(matrix.titles or range(len(matrix.values)))
+        count = len(titles or ())
+    if not count:
+        return None
+    return Source(first.name, (first.rows, count), first.dtype, first.take, titles=titles)
+
+
+def _about_lone_column(model: Source, labels: Source | None, options: ReadOptions) -> list[str]:
+    """A confidence with a right-or-wrong flag is not a class's probability with its label."""
+    if model.log or model.width != 1 or options.get("kind"):
+        return []
+    advice = "give it as FILE:confidence=A,correct=B or FILE:confidence=A,prediction=B"
+    graded = labels.title if labels else ""
+    plain = not model.title or names.may_be_confidence(model.title)
+    if labels and names.is_correctness(graded) and plain and not names.is_correctness(model.title):
+        raise ValueError(
+            f"{labels.name} says whether the model was right, so {model.name} looks like a "
+            f"log; {advice}, with no --labels. For a probability of class 1, give --kind"
+        )
+    titled = any(map(names.may_be_correctness, (graded, model.title)))
+    if not titled and not names.is_confidence(model.title):
+        values = model.whole()
+        if model.rows < ENOUGH_ROWS or not model.is_real or ((values < 0.5) | (values > 1)).any():
+            return []
+    return [f"{model.name} was read as class 1's column; if it is a top-1 log, {advice}"]
+
+
+def _kind(
+    name: str,
+    source: Source,
     keep: np.ndarray,
     options: ReadOptions,
-    expected: Expected,
+    spec: Spec | None,
     warnings: list[str],
-) -> dict[str, Model]:
-    found = {}
-    for name, given, before, flag in (
-        ("reference", options.get("reference_kind"), expected.reference_kind, "--reference-kind"),
-        ("model", options.get("kind"), expected.kind, "--kind"),
-    ):
-        if (source := sources.get(name)) is None:
-            continue
-        if source.log and given:
+) -> str:
+    told, fitted = _told_kind(name, options), spec and spec.models.get(name)
+    flag = "--reference-kind" if name == "reference" else "--kind"
+    if source.log:
+        if told and purpose(name) != "stage":
             raise ValueError(f"{source.name} is a log, which has no kind; leave out {flag}")
-        if source.log:
-            source = source.noting("price not used") if "price" in source.log.values else source
-            found[name] = _logged_model(source, numbers.get(name), np.flatnonzero(keep))
-            continue
-        if not source.is_real:
-            raise ValueError(f"{source.name} must hold real numbers, not {source.dtype}")
-        if given or (name in expected.insisted and not (source.listing and source.listing.kind)):
-            kind = given or before or ""
-        elif before:
-            kind = kinds.confirm(source, keep, before, flag, warnings)
-        else:
-            kind = kinds.find(source, keep, flag, warnings)
-        found[name] = Model(source, kind, told=bool(given))
-        warnings += listings.about_mass(source)
-    return found
+        return LOG
+    if not source.is_real:
+        raise ValueError(f"{source.name} must hold real numbers, not {source.dtype}")
+    if told or (source.listing and source.listing.kind):
+        kind = told or (source.listing and source.listing.kind)
+    elif not (spec and fitted and fitted.kind):
+        kind = kinds.find(source, keep, flag, warnings)
+    elif fitted.insisted:
+        kind = fitted.kind
+    else:
+        kind = kinds.confirm(source, keep, fitted.kind, spec.owner, flag, warnings)
+    warnings += listings.about_mass(source)
+    return str(kind)
 
 
-def _logged_model(source: Source, prediction: np.ndarray | None, kept: np.ndarray) -> Model:
-    correct, loss = (logs.outcome(source, role, kept) for role in ("correct", "loss"))
-    error = None if correct is None else 1 - correct
-    return Model(source, outputs.LOG, None if prediction is None else prediction[kept], error, loss)
+def _model(
+    name: str,
+    source: Source,
+    kind: str,
+    keep: np.ndarray,
+    prediction: np.ndarray | None,
+    fitted: ModelSpec | None,
+) -> Model:
+    """On the kept rows. A stage's call may have failed, and its log then needs no grade."""
+    kept = np.flatnonzero(keep)
+    model = Model(source.name, lambda row: source.place(kept[row]))
+    if source.log is None:
+        logits = KeptRows(lambda at: kinds.to_logits(source, kind, at), kept, source.classes)
+        return model._replace(logits=logits, raw=kind == "logits" and source.width > 1)
+    failed = logs.unanswered(source)[kept] if purpose(name) == "stage" else np.zeros(1, bool)
+    if fitted is None and failed.all():
+        raise ValueError(
+            f"{source.name} has no row with both an answer and its score; for a stage without a "
+            "confidence, give the role prediction or correct alone"
+        )
+    log = {role: x[kept] for role, x in source.log.values.items()}
+    role, (error, loss) = _logs.score_role(log), _logs.grades(log, model.place, failed)
+    return model._replace(
+        role=role,
+        logged=role and _logs.logged(log, role, np.float32),
+        prediction=None if prediction is None else prediction[kept],
+        error=error,
+        loss=loss,
+    )
 
 
-def features(source: Source, model: Source, expected: Expected) -> Source:
-    if source.width > 1 and source.shape == model.leading:
+def _features(source: Source, anchor: Source, spec: Spec | None) -> Source:
+    if source.width > 1 and source.shape == anchor.leading:
         source = logs.from_column(source, "score")
-    if source.rows != model.rows or not source.is_real:
+    if source.rows != anchor.rows or not source.is_real:
         raise ValueError(
             f"{source.name} holds {source.dtype} of shape {source.shape}; features must be "
-            f"numbers, [rows, width], for the {model.rows} rows of {model.name}"
+            f"numbers, [rows, width], for the {anchor.rows} rows of {anchor.name}"
         )
-    if expected.features not in (None, source.width):
+    if spec is None:
+        return source
+    if spec.features != source.width:
         raise ValueError(
-            f"{source.name} has {source.width} features a row, but the rejector was fitted on "
-            f"{expected.features}"
+            f"{source.name} has {source.width} features a row, but {spec.owner} was fitted on "
+            f"{spec.features}"
         )
-    own, fitted = list(source.titles or ()), list(expected.feature_names or ())
+    own, fitted = list(source.titles or ()), spec.feature_names
     if not own or not fitted or own == fitted:
         return source
     if sorted(own) != sorted(fitted) or len(own) != source.width:
         raise ValueError(
-            f"{source.name} has the columns {', '.join(own[:6])}, but the rejector's features are "
+            f"{source.name} has the columns {', '.join(own[:6])}, but {spec.owner}'s features are "
             f"{', '.join(fitted[:6])}; give those, in that order"
         )
     order = [own.index(x) for x in fitted]
     return dataclasses.replace(source, take=lambda picked: source.take(picked)[:, order])
 
 
-def _extra(source: Source, model: Source) -> np.ndarray:
+def _extra_score(source: Source, anchor: Source) -> np.ndarray:
     """A user's score as ranks, which keep every digit of its order in float32."""
-    labels.check_one_a_row(source, model)
+    source.check_one_a_row(anchor)
     log = source.log or logs.from_column(source, "score").log
-    assert log is not None
-    if not log.values.keys() & {"confidence", "score"}:
+    if log is None or not _logs.score_role(log.values):
         raise ValueError(f"{source.name} needs the role confidence or score")
     values = -log.values["confidence"] if "confidence" in log.values else log.values["score"]
     ranks = np.unique(values, return_inverse=True)[1]

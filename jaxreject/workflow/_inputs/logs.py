@@ -1,4 +1,4 @@
-"""A log's arrays, checked: a score for each row, and how the model did."""
+"""Sources that are logs: a score for each row, and the model's answer or how it did."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -6,81 +6,122 @@ from typing import Any
 
 import numpy as np
 
-from jaxreject._policy.outputs import with_blanks
+from jaxreject._core import checks
+from jaxreject.policies._logs import GRADES, SCORES, as_answers, check_roles, is_blank
 from jaxreject.workflow._formats.arrays import in_memory
 from jaxreject.workflow._formats.opening import as_array
-from jaxreject.workflow._inputs import roles
+from jaxreject.workflow._inputs import names
 from jaxreject.workflow._inputs.source import Log, Source
 
 _NO_ANSWER = {"NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "None", "null", "NULL"}
 _FLAGS = {"true": 1.0, "yes": 1.0, "1": 1.0, "false": 0.0, "no": 0.0, "0": 0.0}
 
 
-def source(name: str, arrays: Mapping[str, np.ndarray], titles: Mapping[str, str | None]) -> Source:
+def from_arrays(
+    name: str, arrays: Mapping[str, np.ndarray], titles: Mapping[str, str | None]
+) -> Source:
     """`arrays` by role, all of one shape."""
     arrays = {role: _squeezed(x) for role, x in arrays.items()}
     if len({x.shape for x in arrays.values()}) > 1:
-        found = " and ".join(f"{role} has shape {x.shape}" for role, x in arrays.items())
-        raise ValueError(f"{name}: {found}; give each role one value a row")
+        shapes = " and ".join(f"{role} has shape {x.shape}" for role, x in arrays.items())
+        raise ValueError(f"{name}: {shapes}; give each role one value a row")
     values = {role: _typed(name, role, x.ravel()) for role, x in arrays.items()}
     first = in_memory(name, next(iter(arrays.values()))[..., None])
-    found_in = [
-        role if titles[role] in (None, role) else f"{role}={titles[role]}" for role in arrays
-    ]
-    notes = (", ".join(found_in),)
+    roles = (role if titles[role] in (None, role) else f"{role}={titles[role]}" for role in arrays)
     log = Log(values, {role: titles[role] for role in arrays})
-    return Source.of(first, log=log, notes=notes, warnings=_about_answers(name, values))
+    source = Source.of(first, log=log, notes=(", ".join(roles),))
+    # Among words, NA may be an answer like any other, or how a blank one was written.
+    answers = values.get("prediction", np.empty(0))
+    if answers.dtype == object and (odd := _NO_ANSWER & set(answers.tolist())):
+        return source.warning(
+            f"{name}: {min(odd)!r} was read as an answer; if it means none, leave it empty"
+        )
+    return source
 
 
 def from_mapping(given: Mapping[str, Any], name: str) -> Source:
     """A dict of arrays by role, and of their `id` if there is one."""
     columns = {role: x for role, x in given.items() if role != "id" and x is not None}
-    roles.check(columns, name)
+    check_roles(columns, name)
     indexes = [x.index for x in given.values() if hasattr(x, "iloc")]
     if not all(x.equals(indexes[0]) for x in indexes):
         raise ValueError(f"{name}: its series have different indexes; take them from one frame")
     arrays = {role: _plain(x, f"{name}'s {role}") for role, x in columns.items()}
-    found = source(name, arrays, dict.fromkeys(arrays))
+    source = from_arrays(name, arrays, dict.fromkeys(arrays))
     ids = given.get("id")
     marks = {"index": indexes[0] if indexes else None, "ids": [ids] if np.isscalar(ids) else ids}
     texts: dict[str, Any] = {
         mark: np.array(list(map(str, x)), object) for mark, x in marks.items() if x is not None
     }
-    if any(len(x) != found.rows for x in texts.values()):
-        raise ValueError(f"{name} needs one id for each of its {found.rows} rows")
-    return dataclasses.replace(found, **texts)
+    if any(len(x) != source.rows for x in texts.values()):
+        raise ValueError(f"{name} needs one id for each of its {source.rows} rows")
+    return dataclasses.replace(source, **texts)
 
 
 def from_column(column: Source, role: str, title: str | None = None) -> Source:
     """An array of any shape, or a table's column, as a log with that one role."""
-    found = source(column.name, {role: column.whole()}, {role: title})
+    source = from_arrays(column.name, {role: column.whole()}, {role: title})
     return dataclasses.replace(
-        column, shape=found.shape, take=found.take, titles=None, log=found.log
+        column, shape=source.shape, take=source.take, titles=None, log=source.log
     ).noting(role)
 
 
-def outcome(log: Source, role: str, kept: np.ndarray) -> np.ndarray | None:
-    """The `correct` or `loss` of the kept rows, if the log has it."""
-    assert log.log is not None
-    if role not in log.log.values:
+def as_reference(reference: Source, model: Source, ignored: int | None) -> Source:
+    """A reference with one class a row, such as a person's answers, as a log; others as given."""
+    if reference.log or reference.listing or not reference.is_one_a_row(model):
+        return reference
+    if reference.is_real:
+        values = reference.whole().astype(np.float64)
+        values, own = values[~np.isnan(values)], names.numbers(model.titles) or []
+        binary = (
+            not model.log and model.classes == 2 and own == sorted(own) and ignored not in values
+        )
+        # For two classes, 0 and 1 are probabilities too, and numbers of both signs are logits.
+        readable = binary and (np.isin(values, (0, 1)).all() or values.min() < 0)
+        if readable or (values != np.round(values)).any():
+            return reference
+    return from_column(reference, "prediction")
+
+
+def as_stage(source: Source, kind: str | None, unscored: bool) -> Source:
+    """One class, word or grade a row as a log; others as given.
+
+    A stage that was fitted `unscored` must be such a log, and is given no confidence now.
+    """
+    if not (source.log or source.listing or source.width > 1):
+        values = source.whole().astype(np.float64) if source.is_real else np.zeros(1)
+        if names.is_correctness(source.title) and not kind:
+            source = from_column(source, "correct", source.title)
+        elif not (values[np.isfinite(values)] % 1).any():
+            source = from_column(source, "prediction", source.title or None)
+    if not unscored:
+        return source
+    log = source.log
+    told = {role: x for role, x in log.values.items() if role not in SCORES} if log else {}
+    if log is None or not told.keys() - {"price"}:
+        raise ValueError(
+            f"{source.name} must give its answers; name them as FILE:prediction=COLUMN"
+        )
+    return dataclasses.replace(source, log=log._replace(values=told))
+
+
+def unanswered(source: Source) -> np.ndarray:
+    """The rows of a log whose call failed, going by the roles that it fills."""
+    assert source.log is not None
+    blank = {role: is_blank(x) for role, x in source.log.values.items() if role != "price"}
+    told = [x for role, x in blank.items() if role not in GRADES]
+    return np.asarray(np.any(told or list(blank.values()), 0))
+
+
+def price_multiples(source: Source) -> np.ndarray | None:
+    """Of the stage's price, if its log has them. A failed call that gives none is free."""
+    if not source.log or "price" not in source.log.values:
         return None
-    values = log.log.values[role][kept]
-    fits = (values >= 0) & (values <= 1) if role == "correct" else np.isfinite(values)
-    if not fits.all():
-        row = int(np.argmin(fits))
-        wanted = "from 0 to 1, or true or false" if role == "correct" else "a finite number"
-        found = "missing" if np.isnan(values[row]) else f"{values[row]:g}"
-        raise ValueError(f"{log.place(kept[row])}: {role} is {found}, but must be {wanted}")
+    values = source.log.values["price"]
+    values = np.where(np.isnan(values) & unanswered(source), 0, values)
+    fits = np.isfinite(values) & (values >= 0)
+    checks.each_row("price", values, fits, "finite and 0 or more", source.place)
     return values
-
-
-def _about_answers(name: str, values: Mapping[str, np.ndarray]) -> tuple[str, ...]:
-    """Among words, NA may be an answer like any other, or how a blank one was written."""
-    answers = values.get("prediction", np.empty(0))
-    found = _NO_ANSWER & set(answers.tolist()) if answers.dtype == object else None
-    if not found:
-        return ()
-    return (f"{name}: {min(found)!r} was read as an answer; if it means none, leave it empty",)
 
 
 def _squeezed(array: np.ndarray) -> np.ndarray:
@@ -92,9 +133,9 @@ def _plain(given: Any, name: str) -> np.ndarray:
     if hasattr(given, "iloc"):
         given = given.astype(object).where(given.notna(), None).to_numpy().tolist()
     if isinstance(given, list | tuple) and any(isinstance(x, str) for x in given):
-        return with_blanks(np.fromiter(given, object))
+        return as_answers(np.fromiter(given, object))
     array = as_array(given, name)
-    return with_blanks(array) if array.dtype == object else array
+    return as_answers(array) if array.dtype == object else array
 
 
 def _typed(name: str, role: str, values: np.ndarray) -> np.ndarray:

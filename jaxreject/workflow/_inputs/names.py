@@ -1,9 +1,12 @@
-"""What a column's name says about it, and when two names mean the same class."""
+"""What a column's title says: its role, and when two titles mean the same class."""
 
+import fnmatch
 import itertools
 import re
 import unicodedata
 from collections.abc import Sequence
+
+from jaxreject.policies._logs import ROLES, check_roles
 
 _LABEL = re.compile(
     r"((true|gold|actual)_?)?(labels?|targets?|class)(_?(id|name|true))?|y|y_?true|truth|ground_?truth"
@@ -26,6 +29,7 @@ _GRADE = re.compile(
 )
 _ANSWER = re.compile(r"(.*[_.])?(pred(icted|iction)?s?(_?(label|class))?|answers?)")
 _SUMMARY = re.compile(r"(.*_)?(loss|confidence|conf|entropy|margin|uncertainty|weight|max_prob)")
+_BY_TITLE = ("confidence", "prediction", "correct")
 
 
 def folded(name: str) -> str:
@@ -86,8 +90,8 @@ def odd_one_out(titles: Sequence[str]) -> str | None:
 
 def class_in(title: str) -> str | None:
     """The class that a title such as .pred_0, prob_cat or P(y=1) names after its prefix."""
-    found = _OF_CLASS.fullmatch(folded(title))
-    return found and (found["word"] or found["number"] or found["bracket"])
+    match = _OF_CLASS.fullmatch(folded(title))
+    return match and (match["word"] or match["number"] or match["bracket"])
 
 
 def names_class(title: str, name: str) -> bool:
@@ -133,3 +137,34 @@ def shared_prefix(titles: Sequence[str]) -> str:
 def _shared_start(texts: Sequence[str]) -> str:
     letters = itertools.takewhile(lambda x: len(set(x)) == 1, zip(*texts, strict=False))
     return "".join(x[0] for x in letters)
+
+
+def stated_roles(key: str | None, titles: Sequence[str], name: str) -> dict[str, str] | None:
+    """The columns of a key such as confidence=A,correct=B, by role."""
+    if key is None or key in titles:
+        return None
+    parts = [part.partition("=") for part in key.split(",")]
+    if not any(equals and (role.strip() in ROLES or x in titles) for role, equals, x in parts):
+        return None
+    columns = {role.strip(): x if equals else role for role, equals, x in parts}
+    if len(columns) < len(parts):
+        raise ValueError(f"{name}:{key} gives one role twice")
+    check_roles(columns, name)
+    return columns
+
+
+def titled_roles(key: str | None, titles: Sequence[str]) -> dict[str, str]:
+    """The columns titled as roles, among those that the key picks and after its prefix."""
+    prefix = ""
+    if key is not None:
+        parts = [key] if key in titles else key.split(",")
+        titles = [x for x in titles if any(x == y or fnmatch.fnmatchcase(x, y) for y in parts)]
+        prefix = key[:-1] if key.endswith("*") else shared_prefix(titles)
+    bare = [re.sub(r"^[\W_]+", "", folded(x.removeprefix(prefix))) for x in titles]
+    return {role: titles[bare.index(role)] for role in _BY_TITLE if bare.count(role) == 1}
+
+
+def in_key(key: str | None) -> set[str]:
+    """Every title that the key could name."""
+    parts = (key or "").split(",")
+    return {key or "", *parts, *(x.partition("=")[2] for x in parts)} - {""}

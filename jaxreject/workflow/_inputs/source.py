@@ -1,13 +1,34 @@
-"""An input's values, with what its table knows about them."""
+"""What is asked of an input; and its values, with what its table knows about them."""
 
 import dataclasses
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from jaxreject.workflow._formats.arrays import Lazy
+from jaxreject.workflow._formats.arrays import Lazy, in_memory, positions
+from jaxreject.workflow._inputs.spec import ModelSpec, Spec, purpose
 
 ENOUGH_ROWS = 10  # to tell a column's nature from its values
+
+
+class Request(NamedTuple):
+    """One input to read."""
+
+    name: str
+    key: str | None  # what follows the colon
+    sharing: dict[str, str | None]  # the keys of the other inputs that are read from its file
+    id_column: str | None
+    spec: Spec | None
+    graded: bool  # whether a fitted log's own grades are wanted
+    masked: bool  # whether weights may excuse a blank label
+
+    @property
+    def purpose(self) -> str:
+        return purpose(self.name)
+
+    @property
+    def fitted(self) -> ModelSpec | None:
+        return self.spec.models.get(self.name) if self.spec else None
 
 
 class Log(NamedTuple):
@@ -33,6 +54,7 @@ class Source(Lazy):
     ids: np.ndarray | None = None
     index: np.ndarray | None = None
     lines: np.ndarray | None = None
+    origin: np.ndarray | None = None  # each row's place in its file, if the rows were moved
     called: str = ""  # the key or the file's name, which is all the title that an array has
     column_class: int = 1  # the class that a lone column belongs to
     log: Log | None = None
@@ -62,7 +84,22 @@ class Source(Lazy):
     def place(self, row: int) -> str:
         if self.lines is not None:
             return f"{self.name}, line {self.lines[row]}"
-        return f"{self.name}, row {row} (counted from 0)"
+        return (
+            f"{self.name}, row {row if self.origin is None else self.origin[row]} (counted from 0)"
+        )
+
+    def is_one_a_row(self, like: "Source") -> bool:
+        return self.shape in (like.leading, (*like.leading, 1), (like.rows,), (like.rows, 1))
+
+    def check_one_a_row(self, like: "Source") -> None:
+        if not self.is_one_a_row(like):
+            flipped = like.width == self.rows * self.width > 1
+            raise ValueError(
+                f"{self.name} has shape {self.shape}, but {like.name} has {like.rows} rows "
+                f"(shape {like.shape})"
+                + ("; is it transposed? Classes go last" if flipped else "")
+                + ("; pick one column as FILE:COLUMN" if self.titles else "")
+            )
 
     def noting(self, note: str) -> Self:
         return dataclasses.replace(self, notes=(*self.notes, note))
@@ -86,5 +123,20 @@ class Source(Lazy):
             ids=reordered(self.ids),
             index=reordered(self.index),
             lines=reordered(self.lines),
+            origin=order if self.origin is None else self.origin[order],
             log=log,
         )
+
+    def filled(self, present: np.ndarray) -> Self:
+        """Labels or a log, with a present row's answer in the absent rows, whatever they held."""
+        stand_in = np.where(present, np.arange(present.size), present.argmax())
+        if self.log:
+            values = self.log.values
+            said = {role: x[stand_in] for role, x in values.items() if role == "prediction"}
+            return dataclasses.replace(self, log=self.log._replace(values=values | said))
+        if self.rows == present.size:
+            return dataclasses.replace(self, take=lambda x: self.take(stand_in[positions(x)]))
+        if self.rows * self.width != present.size:
+            return self
+        flat = in_memory(self.name, self.whole().ravel()[stand_in].reshape(self.shape))
+        return dataclasses.replace(self, take=flat.take)

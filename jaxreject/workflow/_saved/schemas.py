@@ -6,10 +6,13 @@ added as an optional one: unknown fields are refused, so a reader that cannot ho
 """
 
 import sys
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType, field
 
+from jaxreject.workflow._saved.records import RejectorRecord, RouterRecord
+
+VERSION = 2  # the one that is written
 _LARGEST = sys.float_info.max
 _Weight = Annotated[float, Meta(ge=-3.5e38, le=3.5e38)]
 _Kind = Literal["logits", "log-probabilities", "probabilities", "percentages", "counts"]
@@ -19,7 +22,7 @@ _Lam = Annotated[float, Meta(gt=1, le=_LARGEST)]
 _Temperature = Annotated[float, Meta(gt=0, le=_LARGEST)]
 
 
-class Network1(Struct, forbid_unknown_fields=True):
+class Network(Struct, forbid_unknown_fields=True):
     origin: list[_Weight]
     mean: list[_Weight]
     factor: list[_Weight]
@@ -27,33 +30,22 @@ class Network1(Struct, forbid_unknown_fields=True):
     hidden_bias: list[_Weight]
     output: list[list[_Weight]]
     output_bias: list[_Weight]
-
-
-class Network2(Network1):
     knots: Annotated[list[_Weight], Meta(min_length=2)] | None = None
 
 
-class Format1(Struct, forbid_unknown_fields=True):
-    format_version: Literal[1]
-    score: Literal[
-        "least_confidence",
-        "entropy",
-        "margin",
-        "kl",
-        "bhattacharyya",
-        "expected_error",
-        "learned",
-        "learned_reference",
-    ]
-    threshold: _Threshold
-    classes: _Classes
-    kind: _Kind
-    reference_kind: _Kind | None
-    lam: _Lam
-    temperature: _Temperature
-    fitted: dict[Any, Any]
-    network: Network1 | None = None
-    class_names: list[str] | None = None
+class RejectorFitted2(RejectorRecord):
+    """Formats 1 and 2 keep some of the `Spec` beside the record."""
+
+    label_base: Literal[0, 1] = 0
+    beside: list[str] = field(default_factory=list)
+    insisted: list[str] = field(default_factory=list)
+    columns: Annotated[int, Meta(ge=1)] | UnsetType = UNSET
+    classes: list[str] | UnsetType = UNSET  # the names of a log's
+    grades: dict[str, str | None] | UnsetType = UNSET
+
+
+class RouterFitted2(RouterRecord):
+    grades: dict[str, dict[str, str | None]] = field(default_factory=dict)
 
 
 class Format2(Struct, forbid_unknown_fields=True):
@@ -66,10 +58,10 @@ class Format2(Struct, forbid_unknown_fields=True):
     reference_kind: _Kind | None
     lam: _Lam
     temperature: _Temperature
-    fitted: dict[Any, Any]
+    fitted: RejectorFitted2
     loss: str
     column_class: Literal[0, 1]
-    network: Network2 | None = None
+    network: Network | None = None
     class_names: list[str] | None = None
     log_columns: dict[Literal["confidence", "score", "prediction"], str | None] | None = None
     features: Annotated[int, Meta(ge=1)] | None = None
@@ -77,9 +69,6 @@ class Format2(Struct, forbid_unknown_fields=True):
     grouped_by: Literal["group", "class"] | None = None
     thresholds: Annotated[dict[str, _Threshold], Meta(min_length=1)] | None = None
     costs: list[list[Annotated[float, Meta(ge=0, le=1e30)]]] | None = None
-
-
-FORMATS = {1: Format1, 2: Format2}
 
 
 _Index = Annotated[int, Meta(ge=0)]
@@ -140,6 +129,6 @@ class Cascade2(Struct, forbid_unknown_fields=True):
     label_base: Literal[0, 1]
     answers: dict[str, _Answer]
     feature_names: list[str] | None
-    fitted: dict[Any, Any]
+    fitted: RouterFitted2
     fallback: list[_Index]
     rule: Chain | Learned

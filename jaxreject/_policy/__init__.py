@@ -1,1 +1,0 @@
-"""The catalogue of scores, and the pure function that decides."""

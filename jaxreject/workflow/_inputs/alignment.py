@@ -1,0 +1,182 @@
+"""Putting the rows of all inputs in one order, by their ids where they have them."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from jaxreject.workflow._inputs.source import Source
+from jaxreject.workflow._inputs.spec import is_model
+
+
+def agree(readings: Sequence[tuple[Source, Iterator[Source]]]) -> list[Source]:
+    """Each input's likeliest reading or another, chosen so that their numbers of rows match."""
+    likeliest = [first for first, _ in readings]
+    if len({x.rows for x in likeliest}) == 1 and not any(x.doubt for x in likeliest):
+        return likeliest
+    every = [[first, *rest] for first, rest in readings]
+    shared = [x.rows for x in every[0] if all(x.rows in {y.rows for y in ys} for ys in every)]
+    chosen = [next((x for x in xs if x.rows in shared[:1]), xs[0]) for xs in every]
+    for source, own in zip(chosen, every, strict=True):
+        settled = len(set(shared)) == 1 or len({x.rows for x in own}) == 1
+        if source.doubt and not settled:
+            raise ValueError(source.doubt)
+    return chosen
+
+
+def in_one_order(sources: dict[str, Source], how: str | None) -> tuple[Source, dict[str, Source]]:
+    """The first input, and every input in its order. The models must have the same rows."""
+    sources = _shared(sources) if how == "shared" else sources
+    (first, anchor), *rest = sources.items()
+    others = {name: _like(x, anchor, how) for name, x in rest}
+    marked = [x for x in others.values() if x.ids is not None or x.index is not None]
+    for other in marked[1:]:
+        if _order(other, marked[0], how) is not None:
+            raise ValueError(
+                f"{marked[0].name} and {other.name} list their ids in different orders, and "
+                f"{anchor.name} has none to match them to; add its ids, or give --align position"
+            )
+    models = [anchor, *(x for name, x in others.items() if is_model(name))]
+    full = next((x for x in models if not x.log), anchor)
+    for model in models:
+        flat = 1 in (len(anchor.leading), len(model.leading))
+        if model.rows != anchor.rows or not (flat or model.leading == anchor.leading):
+            other, counts = anchor, (f"{model.rows} rows", anchor.rows)
+        elif not model.log and model.classes != full.classes:
+            other, counts = full, (f"{model.classes} classes", full.classes)
+        else:
+            continue
+        flipped = other.shape == model.shape[::-1]
+        raise ValueError(
+            f"{model.name} has {counts[0]}, but {other.name} has {counts[1]} (shapes {model.shape} "
+            f"and {other.shape}); "
+            + ("one of them is transposed" if flipped else "they need the same rows and classes")
+        )
+    return anchor, {first: anchor, **others}
+
+
+def spread(
+    sources: dict[str, Source], how: str | None
+) -> tuple[Source, dict[str, Source], dict[str, np.ndarray]]:
+    """The input that has every row; every input in its order; and the rows that each model has.
+
+    A model may hold only some rows, in any order. Its first row stands in for the others.
+    """
+    if how == "shared":
+        raise ValueError("route gives every row a line, so --align shared does not apply")
+    setting = [x for name, x in sources.items() if is_model(name) or name == "features"]
+    if not setting:
+        raise ValueError("the stages hold no rows")
+    whole = max(setting, key=lambda x: (x.rows, x.ids is not None))
+    aligned, covered = dict(sources), {}
+    for name, source in sources.items():
+        if source.rows != whole.rows and not is_model(name):
+            continue  # whatever uses it will say what shape it needs
+        places, order = _among(source, whole, how), np.full(whole.rows, -1)
+        order[places] = np.arange(source.rows)
+        covered[name] = order >= 0
+        if not np.array_equal(order, np.arange(whole.rows)):
+            aligned[name] = source.at(np.maximum(order, 0))
+    return whole, aligned, covered
+
+
+def _shared(sources: dict[str, Source]) -> dict[str, Source]:
+    """Only the rows whose ids every input has. One without ids follows the model's rows."""
+    first, model = next(iter(sources.items()))
+    ids = {name: x.index if x.ids is None else x.ids for name, x in sources.items()}
+    marked = {name: x for name, x in ids.items() if x is not None}
+    if first not in marked or len(marked) < 2:
+        raise ValueError("--align shared needs ids for the model and for another input")
+    common = set.intersection(*map(set, marked.values()))
+    if not common:
+        raise ValueError(f"no id of {model.name} is in every other input")
+    shared = {}
+    for name, source in sources.items():
+        own = marked.get(name, marked[first])
+        if source.rows != own.size:
+            raise ValueError(f"{source.name} has no ids, so it needs the rows of {model.name}")
+        kept = np.flatnonzero([x in common for x in own])
+        shared[name] = source.at(kept)
+        if lost := source.rows - kept.size:
+            left_out = (
+                f"{lost} of its {source.rows} rows left out, as another input lacks their ids"
+            )
+            shared[name] = shared[name].noting(left_out).warning(f"{source.name}: {left_out}")
+    return shared
+
+
+def _like(source: Source, like: Source, how: str | None) -> Source:
+    """`source` in the row order of `like`, by their ids if both have them."""
+    order = _order(source, like, how)
+    if order is None:
+        return source
+    ids = like.index if like.ids is None else like.ids
+    return dataclasses.replace(source.at(order), ids=ids).noting("rows matched by id")
+
+
+def _order(source: Source, like: Source, how: str | None) -> np.ndarray | None:
+    """None if the rows stay as they are."""
+    own, other = (x.index if x.ids is None else x.ids for x in (source, like))
+    if how == "position" or own is None or other is None or np.array_equal(own, other):
+        return None
+    if how is None and (source.ids is None or like.ids is None):
+        if set(own) != set(other):
+            return None
+        raise ValueError(
+            f"{source.name} and {like.name} name the same rows in different orders; "
+            "give --align id to match them, or --align position to leave them"
+        )
+    _check_ids(like, other, source, set(own))
+    _check_ids(source, own, like, set(other))
+    return _positions(other, own)
+
+
+def _positions(wanted: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    position = {x: i for i, x in enumerate(ids)}
+    return np.array([position[x] for x in wanted])
+
+
+def names_of_rows(source: Source) -> np.ndarray:
+    """Its ids; or a frame's index of distinct numbers; or else its rows' numbers."""
+    index = () if source.index is None else source.index
+    if source.ids is not None:
+        return source.ids
+    if len(set(index)) == source.rows and all(x.isdecimal() for x in index):
+        return np.asarray(index)
+    return np.arange(source.rows).astype(str).astype(object)
+
+
+def _among(source: Source, whole: Source, how: str | None) -> np.ndarray:
+    """Where each row stands in `whole`, of which the source may hold only some, in any order."""
+    own = source.index if source.ids is None and how == "id" else source.ids
+    every = names_of_rows(whole)
+    if own is not None and own[0] not in set(every) and all(x.endswith(".0") for x in own):
+        own = np.array([x[:-2] for x in own], object)  # whole numbers, after a merge in pandas
+    if source.rows == whole.rows:
+        named = own is not None and len(set(own)) == own.size and set(own) == set(every)
+        if how == "position" or not named:
+            order = _order(source, whole, how)
+            return np.arange(whole.rows) if order is None else np.argsort(order)
+    if own is None or how == "position":
+        raise ValueError(
+            f"{source.name} has {source.rows} of the {whole.rows} rows of {whole.name}, and no ids "
+            "to say which; add the column id from the routes, or give --id-column or --align id"
+        )
+    _check_ids(source, own, whole, set(every), "give each row its id from the routes")
+    _check_ids(whole, every, source, set(every), "give each row an id of its own")
+    return _positions(own, every)
+
+
+def _check_ids(
+    holder: Source, ids: np.ndarray, partner: Source, known: set[str], cure: str | None = None
+) -> None:
+    value, count = Counter(ids).most_common(1)[0]
+    lost = next((i for i, x in enumerate(ids) if x not in known), None)
+    if count > 1 or lost is not None:
+        problem = f"{holder.name}: id {value!r} occurs {count} times"
+        usual = "mend the ids, or give --id-column or --align position"
+        if lost is not None:
+            problem = f"{holder.place(lost)}: id {ids[lost]!r} is not in {partner.name}"
+            usual = f"{usual}, or --align shared to keep the rows that both have"
+        raise ValueError(f"{problem}; {cure or usual}")

@@ -1,0 +1,116 @@
+"""How inputs are read: the user's options, and the `Spec` that a fit infers and saves."""
+
+from collections.abc import Sequence
+from typing import Any, TypedDict
+
+from msgspec import Struct
+
+from jaxreject._core.choices import CHOICES
+from jaxreject.policies._logs import score_role
+
+LOG = "log"  # the kind of a model that gives one score a row, and no distribution
+
+
+class ReadOptions(TypedDict, total=False):
+    """Keyword arguments that settle how inputs are read; each is also a flag of the command.
+
+    - `kind`, `reference_kind`: "logits", "log-probabilities", "probabilities", "percentages" or
+      "counts"; found from the values by default.
+    - `classes`: names for the model's columns, such as a scikit-learn model's `classes_`.
+    - `label_base`: the number of the first class, 0 or 1.
+    - `ignore_label`: rows with this label, such as padding, are left out.
+    - `header`: whether a first row that could be data is a header.
+    - `decimal`: "point" or "comma", where a number could be read either way.
+    - `id_column`: the column that names the rows, if it is not called id.
+    - `align`: "id" matches rows by a pandas index too; "position" ignores ids; "shared" keeps
+      only the rows whose ids every input has, and counts the rest.
+    - `reference_classes`: names for the reference's columns, if they are in another order.
+    """
+
+    kind: str | None
+    reference_kind: str | None
+    classes: Sequence[Any] | None
+    label_base: int | None
+    ignore_label: int | None
+    header: bool | None
+    decimal: str | None
+    id_column: str | None
+    align: str | None
+    reference_classes: Sequence[Any] | None
+
+
+class ModelSpec(Struct, frozen=True):
+    """How one model's outputs are read. The `kind` is None if the fit saw no such outputs."""
+
+    kind: str | None
+    titles: list[str] | None = None  # of a distribution's columns, in order
+    columns: int | None = None  # how many there were
+    column_class: int = 1  # the class that a lone column belongs to
+    insisted: bool = False  # whether the kind was given against the look of the values
+    roles: dict[str, str | None] = {}  # the title of each column of a log that deciding reads
+    grades: dict[str, str | None] = {}  # that of the column which says how the model did
+    words: bool = False  # whether a log's predictions were text
+    label_base: int | None = None  # what they were counted from, if that had to be said
+
+    @property
+    def score_role(self) -> str | None:
+        return score_role(self.roles)
+
+    @property
+    def is_unscored(self) -> bool:
+        """Whether it is a log with no confidence, such as a person's answers."""
+        return self.kind == LOG and self.score_role is None
+
+
+class Spec(Struct, frozen=True):
+    """What a fit learned of its inputs, by which new ones are read.
+
+    The `models` are "model" and "reference", or "stage NAME" for each stage of a cascade. Answers
+    are numbered by the `classes` if any input had a list of them; if none had, a cascade keeps the
+    numbers of its commonest `answers`.
+    """
+
+    models: dict[str, ModelSpec]
+    classes: int | None = None
+    class_names: list[str] | None = None
+    label_base: int = 0
+    answers: dict[str, int] = {}
+    features: int | None = None
+    feature_names: list[str] | None = None
+    beside: list[str] = []  # the titles of the weights and groups
+
+    @property
+    def is_cascade(self) -> bool:
+        return "model" not in self.models
+
+    @property
+    def owner(self) -> str:
+        return "the cascade" if self.is_cascade else "the rejector"
+
+
+def purpose(name: str) -> str:
+    """Of an input. Its name is its flag's; or "extra" or "stage", and a name of the user's."""
+    return name.partition(" ")[0]
+
+
+def is_model(name: str) -> bool:
+    return purpose(name) in ("model", "reference", "stage")
+
+
+def class_names(given: Sequence[Any] | None) -> tuple[str, ...] | None:
+    if given is None:
+        return None
+    titles = tuple(str(x).strip() for x in (given.split(",") if isinstance(given, str) else given))
+    if len(set(titles)) != len(titles):
+        raise ValueError(f"classes must be {len(titles)} different names")
+    return titles
+
+
+def check_options(options: ReadOptions, cascade: bool) -> None:
+    for name, value in options.items():
+        if name not in ReadOptions.__annotations__:
+            raise TypeError(f"unexpected keyword argument {name!r}")
+        if name in CHOICES and value not in (None, *CHOICES[name]):
+            raise ValueError(f"{name} must be one of {CHOICES[name]}, not {value!r}")
+        if cascade and name.startswith("reference") and value is not None:
+            raise ValueError(f"a cascade has no reference; leave out {name}")

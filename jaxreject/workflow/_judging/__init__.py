@@ -1,1 +1,0 @@
-"""Scored rows in; figures, advice, warnings and thresholds out."""

@@ -1,1 +1,0 @@
-"""Results for a person: as tables, on the terminal, and in pictures."""

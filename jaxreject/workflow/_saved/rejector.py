@@ -1,0 +1,405 @@
+"""A rejector as a file: a policy, how its inputs are read, and the record of its fit."""
+
+import dataclasses
+import functools
+import math
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import msgspec
+import numpy as np
+from jax import Array
+from msgspec import UNSET
+
+from jaxreject._core import checks
+from jaxreject._core.choices import LOSSES
+from jaxreject._core.groups import Groups
+from jaxreject._core.probabilities import as_logits
+from jaxreject.policies import _catalogue
+from jaxreject.policies._catalogue import CATALOGUE, Entry
+from jaxreject.policies._learned import Network
+from jaxreject.policies._logs import SCORES, as_answers
+from jaxreject.policies._policy import COSTS, Policy, score_name
+from jaxreject.workflow._inputs import answers
+from jaxreject.workflow._inputs.spec import LOG, ModelSpec, Spec
+from jaxreject.workflow._saved import files, schemas
+from jaxreject.workflow._saved.records import RejectorRecord
+
+UNSAVEABLE = (
+    "a score that is your own function cannot be saved, as a file holds no code; keep the policy "
+    "in your program, or fit on the score's values as a log, {'score': values, ...}"
+)
+_NUMBER, _SMALL_NUMBER = r"-?(0|[1-9]\d*)(\.\d+)?", r"0|[1-9]\d{0,3}"
+_OWN = Entry("", ("logits",), ("logits",))  # stands for a user's function
+
+
+@dataclasses.dataclass(frozen=True)
+class Rejector:
+    """All that is needed to decide on new rows: a `policy`, and how its inputs are read.
+
+    `fitted` records how it was chosen, and `network` holds the weights of a learned score, which
+    may take `features` numbers a row. For a log, `kind` is "log", `classes` is None, and
+    `log_columns` maps each role to its column's title. A lone column belongs to `column_class`.
+    If it is `grouped_by` "group" or by predicted "class", `thresholds` has each one's, and any
+    other is rejected. `costs[true][predicted]` set the prediction.
+    """
+
+    score: str | Callable[[Array], Any]
+    threshold: float
+    classes: int | None
+    kind: str
+    reference_kind: str | None = None
+    lam: float = 2.0
+    temperature: float = 1.0
+    fitted: dict[str, Any] = dataclasses.field(default_factory=dict)
+    network: dict[str, Any] | None = dataclasses.field(default=None, repr=False)
+    class_names: list[str] | None = None
+    loss: str = "zero_one"
+    column_class: int = 1
+    log_columns: dict[str, str | None] | None = None
+    features: int | None = None
+    feature_names: list[str] | None = dataclasses.field(default=None, repr=False)
+    grouped_by: str | None = None
+    thresholds: dict[str, float] | None = dataclasses.field(default=None, repr=False)
+    costs: list[list[float]] | None = dataclasses.field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        self._record  # noqa: B018  (the schema checks each field by itself)
+        if name := self._field_at_odds():
+            raise ValueError(f"{name} cannot be {getattr(self, name)!r:.60}")
+
+    @property
+    def needs_reference(self) -> bool:
+        """Whether `apply` must be given the reference."""
+        return bool(self._entry and self._entry.uses_reference(self.reference_kind is not None))
+
+    @property
+    def policy(self) -> Policy:
+        """The `policies.Policy` that decides. It takes logits, whatever kind was fitted.
+
+        It takes a group by its own number if all groups are whole numbers from 0 to 9,999, and
+        otherwise by its position in `thresholds`. So it does for the answers of a log that has a
+        threshold for each: unless they are such numbers, give their positions as `group`.
+        """
+        threshold, grouped_by = float(self.threshold), self.grouped_by
+        if self.thresholds:
+            numbers = self._group_numbers()
+            size = max(self._slots().max() + 1, (grouped_by == "class" and self.classes) or 0)
+            threshold = np.full(size, -np.inf, np.float32)  # type: ignore[assignment]
+            threshold[self._slots()] = list(self.thresholds.values())  # type: ignore[index]
+            grouped_by = grouped_by if numbers else "group"
+        return Policy(
+            self.score,
+            threshold,
+            float(self.temperature),
+            float(self.lam),
+            None if self.costs is None else np.array(self.costs, np.float32),
+            self._network(),
+            self.loss,
+            self.classes,
+            self._role,
+            self.needs_reference,
+            self.features,
+            grouped_by,
+        )
+
+    @classmethod
+    def from_policy(cls, policy: Policy) -> "Rejector":
+        """A policy from `policies.fit`, to be saved or given to the commands.
+
+        Args:
+            policy: It reads logits, or a log.
+
+        Returns:
+            The rejector. It has no record of a fit, so `evaluate` tests no certificate or drift.
+        """
+        kind = LOG if policy.role else "logits"
+        models = {"model": ModelSpec(kind, roles={policy.role: None} if policy.role else {})}
+        if policy.needs_reference:
+            models["reference"] = ModelSpec("logits")
+        spec = Spec(models, classes=policy.classes, features=policy.features)
+        names = [str(x) for x in range(np.size(policy.threshold))]
+        return assemble(policy, spec, None, names)
+
+    def decide(
+        self, model: Any, reference: Any = None, *, features: Any = None, group: Any = None
+    ) -> tuple[Array, Array, Array]:
+        """Decide on outputs of the fitted kind: pure, for `jit`, `vmap` and `export`.
+
+        Args:
+            model: `[..., classes]`, of the kind and in the order that were fitted. A log is its
+                confidence or score, `[...]`, or a dict by role, whose "prediction" is handed back.
+            reference: `[..., classes]`, if the score needs one.
+            features: `[..., width]`, if it was fitted with them.
+            group: Each row's, `[...]`, if it was fitted with groups. Under `jit`, give groups that
+                have names by their positions in `thresholds`.
+
+        Returns:
+            (prediction, score, rejected), each `[...]`.
+
+        Examples:
+            >>> rejector = Rejector("least_confidence", 0.2, classes=2, kind="probabilities")
+            >>> print(*rejector.decide([0.3, 0.7])[::2])
+            1 True
+        """
+        policy = self.policy
+        for name, given in {"model": model, "reference": reference, "features": features}.items():
+            is_log = name == "model" and self.kind == LOG
+            if hasattr(given, "columns") or (isinstance(given, Mapping) and not is_log):
+                raise ValueError(f"{name} must be an array; workflow.apply reads tables by name")
+        if self.classes is not None:
+            model = self._logits("model", model, self.kind)
+        if reference is not None and policy.needs_reference:
+            reference = self._logits("reference", reference, self.reference_kind or "")
+        if group is not None and self.grouped_by == "group":
+            group = self._slots_of(group)
+        elif self.grouped_by == "class" and self.kind == LOG:
+            policy = dataclasses.replace(policy, grouped_by="class")
+            if group is None and isinstance(model, Mapping) and "prediction" in model:
+                policy = dataclasses.replace(policy, grouped_by="group")
+                group = self._slots_of(as_answers(model["prediction"]))
+        # A plain tuple, so that an exported copy needs nothing but JAX.
+        prediction, score, rejected = policy.decide(
+            model, reference, features=features, group=group
+        )
+        return prediction, score, rejected
+
+    def to_dict(self) -> dict[str, Any]:
+        """The content of the file."""
+        if callable(self.score):
+            raise ValueError(UNSAVEABLE)
+        return self._content()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one JSON file. If that fails, a file already there stays whole.
+
+        Args:
+            path: The file.
+        """
+        files.write(path, self.to_dict())
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Rejector":
+        """Read a file that `save` wrote. A damaged or newer one raises ValueError.
+
+        Args:
+            path: The file.
+
+        Returns:
+            The rejector.
+        """
+        content = files.read(path, "rejector")
+        try:
+            saved = files.checked(content, schemas.Format2)
+            del content["format_version"], content["type"]
+            each = saved.thresholds and {name: float(x) for name, x in saved.thresholds.items()}
+            content.update(threshold=float(saved.threshold), thresholds=each)
+            return cls(**content)
+        except ValueError as error:
+            raise ValueError(f"{path} is damaged: {error}") from error
+
+    def _content(self) -> dict[str, Any]:
+        def plain(value: Any) -> Any:
+            """NumPy's numbers as Python's, which are all that the schema knows."""
+            if isinstance(value, dict):
+                return {name: plain(x) for name, x in value.items()}
+            return value.tolist() if hasattr(value, "tolist") else value
+
+        def written(threshold: Any) -> Any:
+            return str(threshold) if threshold in (math.inf, -math.inf) else threshold
+
+        fields = plain(dataclasses.asdict(self))
+        optional = {x.name for x in msgspec.structs.fields(schemas.Format2) if not x.required}
+        fields = {name: x for name, x in fields.items() if x is not None or name not in optional}
+        fields["score"] = score_name(self.score) if callable(self.score) else self.score
+        fields["threshold"] = written(fields["threshold"])
+        if isinstance(fields.get("thresholds"), dict):
+            fields["thresholds"] = {name: written(x) for name, x in fields["thresholds"].items()}
+        return {"format_version": schemas.VERSION, "type": "rejector", **fields}
+
+    @functools.cached_property
+    def _record(self) -> schemas.RejectorFitted2:
+        return files.checked(self._content(), schemas.Format2).fitted
+
+    @property
+    def _spec(self) -> Spec:
+        fitted, role = self._record, self._role
+        model = ModelSpec(
+            self.kind,
+            titles=self.class_names,
+            columns=fitted.columns or None,
+            column_class=self.column_class,
+            insisted="model" in fitted.insisted,
+            roles=self.log_columns or ({role: None} if role else {}),
+            grades=fitted.grades or {},
+        )
+        insisted = "reference" in fitted.insisted
+        reference = ModelSpec(self.reference_kind, self.class_names, insisted=insisted)
+        return Spec(
+            {"model": model, "reference": reference},
+            classes=self.classes or len(fitted.classes or ()) or None,
+            class_names=self.class_names or fitted.classes or None,
+            label_base=fitted.label_base,
+            features=self.features,
+            feature_names=self.feature_names,
+            beside=fitted.beside,
+        )
+
+    @property
+    def _entry(self) -> Entry | None:
+        return _OWN if callable(self.score) else CATALOGUE.get(self.score)
+
+    @property
+    def _role(self) -> str | None:
+        """Whether it reads a log's "confidence" or its "score", if either."""
+        named = self.log_columns or [self.score]
+        roles = [x for x in SCORES if x in named]
+        return roles[0] if self.kind == LOG and len(roles) == 1 else None
+
+    def _network(self) -> Network | None:
+        if self.network is None:
+            return None
+        weights = {name: x for name, x in self.network.items() if x is not None}
+        return Network(**{name: np.asarray(x, np.float32) for name, x in weights.items()})
+
+    def _logits(self, name: str, given: Any, kind: str) -> Any:
+        """JAX's arrays stay where they are, and all others keep their digits on the host."""
+        on_host = not isinstance(given, jax.Array) and checks.is_readable(given)
+        values = np.asarray(given) if on_host else checks.array(name, given)
+        if values.dtype.kind not in "biuf" and values.dtype != jnp.bfloat16:
+            raise ValueError(f"{name} must hold real numbers, not {values.dtype}")
+        if values.ndim == 0 or max(values.shape[-1], 2) != self.classes or not values.shape[-1]:
+            lone = ", or [..., 1] for a single column" if self.classes == 2 else ""
+            raise ValueError(f"{name} has shape {values.shape}; give [..., {self.classes}]{lone}")
+        if values.shape[-1] == 1 and self._entry and "raw logits" in self._entry.needs:
+            raise ValueError(f"the {self.score} score needs {_catalogue.NEEDS['raw logits']}")
+        logits, wrong = as_logits(values, kind, self.column_class)
+        if checks.is_readable(wrong) and wrong.any():
+            raise ValueError(f"{name} is out of range for {kind}, which the rejector was fitted on")
+        return logits
+
+    def _group_names(self) -> list[str]:
+        return [{"False": "0", "True": "1"}.get(x, x) for x in self.thresholds or ()]
+
+    def _group_numbers(self, pattern: str = _SMALL_NUMBER) -> list[float]:
+        """The groups' names as numbers, if every one is a number of this form."""
+        names = self._group_names()
+        numeric = all(re.fullmatch(pattern, x) for x in names) and len({*names}) == len(names)
+        return list(map(float, names)) if numeric else []
+
+    def _slots(self) -> np.ndarray:
+        """Where each of `thresholds` stands among the policy's."""
+        return np.array(self._group_numbers() or range(len(self.thresholds or ())), int)
+
+    def _slots_in(self, groups: Groups) -> np.ndarray:
+        """That of each row's group, or -1."""
+        return np.append(self._slots(), -1)[groups.among(list(self.thresholds or ()))]
+
+    def _slots_of(self, given: Any) -> Any:
+        """The same for a caller's array, in which groups that are all words may go by position."""
+        by_answer = self.grouped_by == "class"
+        numbers = self._group_numbers(_NUMBER)
+        by_position = not (by_answer or any(re.fullmatch(_NUMBER, x) for x in self._group_names()))
+        if checks.is_readable(given):
+            values = np.asarray(given)
+            if not (by_position and values.dtype.kind in "iu"):
+                grouping = answers.groups_by_answer if by_answer else answers.groups_by_text
+                return self._slots_in(grouping(values.ravel())).reshape(values.shape)
+        given = checks.array("group", given) * 1
+        if by_position:
+            return given
+        known = np.array(numbers)
+        if not numbers or (known.astype(given.dtype) != known).any():
+            raise ValueError(
+                f"under jit, groups must all be words, or all numbers that {given.dtype} holds "
+                "exactly"
+            )
+        matches = given[..., None] == known.astype(given.dtype).reshape((1,) * given.ndim + (-1,))
+        return jnp.where(matches.any(-1), jnp.asarray(self._slots())[matches.argmax(-1)], -1)
+
+    def _field_at_odds(self) -> str | None:
+        """A field that does not go with the others."""
+        entry, classes, logged = self._entry, self.classes, self.kind == LOG
+        if (classes is None) != logged:
+            return "classes"
+        offered = (
+            _catalogue.offered_by(classes, self.kind == "logits") if classes else {self._role or ""}
+        )
+        costs, each, titles = self.costs, self.thresholds, self.class_names
+        if entry is None or entry.lacks(
+            offered | {"reference", *([COSTS] if costs else [])}, False
+        ):
+            return "score"
+        try:
+            network = self._network()
+        except ValueError:  # its lists are ragged
+            return "network"
+        sizes = {classes or len(costs or ()) or 2}
+        holds = {
+            "reference_kind": self.reference_kind is not None or "reference" not in entry.needs,
+            "loss": self.loss in LOSSES or (self.loss == COSTS and costs is not None),
+            "costs": costs is None or {len(costs), *map(len, costs)} == sizes,
+            "grouped_by": (self.grouped_by is None) == (each is None),
+            "threshold": each is None or self.threshold == -math.inf,
+            "temperature": not logged or self.temperature == 1,
+            # One title a class, or that of the lone column that stands for two.
+            "class_names": titles is None
+            or (len({*titles}) == len(titles) > 0 and max(len(titles), 2) == classes),
+            "log_columns": bool(self._role) if logged else self.log_columns is None,
+            "features": self.features is None or bool(entry.trained_on),
+            "network": bool(network and network.fits(classes, self.features or 0))
+            if entry.trained_on
+            else network is None,
+        }
+        return next((name for name, held in holds.items() if not held), None)
+
+
+def assemble(
+    policy: Policy, spec: Spec, record: RejectorRecord | None, groups: Sequence[str | None]
+) -> Rejector:
+    """`groups` names each of the policy's thresholds, or is None for one to leave out."""
+    model, reference = spec.models["model"], spec.models.get("reference")
+    is_log, fitted = model.kind == LOG, {}
+    if record is not None:
+        fitted = msgspec.to_builtins(
+            schemas.RejectorFitted2(
+                **msgspec.structs.asdict(record),
+                label_base=1 if spec.label_base else 0,
+                beside=spec.beside,
+                insisted=[name for name, x in spec.models.items() if x.insisted],
+                columns=model.columns or UNSET,
+                classes=(is_log and spec.class_names) or UNSET,
+                grades=model.grades if is_log else UNSET,
+            )
+        )
+    each = None
+    if policy.grouped_by:
+        pairs = zip(groups, np.asarray(policy.threshold, np.float32).tolist(), strict=True)
+        each = {name: x for name, x in pairs if name is not None}
+    weights = policy.network._asdict() if policy.network else {}
+    entry = _OWN if callable(policy.score) else CATALOGUE[policy.score]
+    return Rejector(
+        score=policy.score,
+        threshold=-math.inf if each else float(policy.threshold),
+        classes=policy.classes,
+        kind=model.kind or "",
+        reference_kind=reference.kind if reference and reference.kind != LOG else None,
+        lam=float(policy.lam),
+        temperature=float(policy.temperature),
+        fitted=fitted,
+        network={name: np.asarray(x).tolist() for name, x in weights.items() if x is not None}
+        or None,
+        class_names=model.titles,
+        loss=policy.loss if "loss" in entry.takes else "zero_one",
+        column_class=model.column_class,
+        log_columns=model.roles if is_log else None,
+        features=spec.features,
+        feature_names=spec.feature_names,
+        grouped_by=policy.grouped_by,
+        thresholds=each,
+        costs=None if policy.costs is None else np.asarray(policy.costs).tolist(),
+    )

@@ -1,0 +1,60 @@
+"""What the commands do to start quickly."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import oracles
+import pytest
+
+from jaxreject import workflow
+
+
+def python(*arguments, **environment):
+    done = subprocess.run(
+        [sys.executable, *arguments], env=os.environ | environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def test_help_and_usage_errors_import_neither_jax_nor_numpy():
+    code = """
+import contextlib, sys
+from jaxreject import cli
+for arguments in ("--help", "fit --help"):
+    with contextlib.suppress(SystemExit):
+        cli.main(arguments.split())
+for arguments in ("", "fit m.npy --out r.json", "fit m.npy --cost 1 --out r.json --score no"):
+    assert cli.main(arguments.split()) == 2
+assert not {"jax", "numpy"} & set(sys.modules)
+"""
+    assert "error_log_odds" in python("-c", code).stdout
+
+
+@pytest.mark.parametrize("first, frozen", [("", True), ("import jax", False)])
+def test_garbage_is_still_collected_and_another_programs_is_left_alone(first, frozen):
+    code = f"""
+import gc
+{first}
+from jaxreject import cli
+before = gc.get_freeze_count()
+assert cli.main(["compare", "missing.npy"]) == 2
+print(gc.isenabled(), gc.get_freeze_count() > before)
+"""
+    assert python("-c", code).stdout == f"True {frozen}\n"
+
+
+def test_the_cache_changes_nothing_even_when_damaged(run):
+    np.save("m.npy", oracles.outputs()[0])
+    workflow.Rejector("entropy", 0.5, 4, "logits").save("r.json")
+    command = "apply", "r.json", "m.npy", "--out", "-"
+    expected = run(*command)[1:]
+    for _ in ("empty", "damaged"):
+        done = python("-m", "jaxreject", *command, JAXREJECT_CACHE="kept")
+        assert (done.stdout, done.stderr) == (expected[0].replace("\r", ""), expected[1])
+        entries = list(Path("kept").glob("*-cache"))
+        assert len(entries) > 1
+        entries[0].write_bytes(b"cut short")

@@ -1,0 +1,128 @@
+"""Files of every released format open whole and decide as they did; damaged ones are refused."""
+
+import json
+from pathlib import Path
+
+import jax
+import numpy as np
+import oracles
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special
+
+from jaxreject import workflow
+
+FIXTURES = Path(__file__).parents[2] / "fixtures"
+MODEL, LABELS, REFERENCE = oracles.outputs(1500)
+FEATURES = np.random.default_rng(1).standard_normal((1500, 3)).astype(np.float32)
+LOG = {"confidence": special.softmax(MODEL, -1).max(-1), "prediction": MODEL.argmax(-1)}
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("*.json")), ids=lambda x: x.stem)
+def test_a_saved_file_opens_whole_and_is_saved_as_it_was(path):
+    saved = workflow.Router if path.name.startswith("cascade") else workflow.Rejector
+    content, again = json.loads(path.read_text()), saved.load(path).to_dict()
+    if content["format_version"] == 1:
+        content |= {"format_version": 2, "type": "rejector", "loss": "zero_one", "column_class": 1}
+        content["threshold"] = pytest.approx(content["threshold"], rel=6e-6)
+    assert again == content
+
+
+def test_a_version_1_learned_file_means_what_the_manual_says():
+    path = FIXTURES / "learned_v1.json"
+    net = {k: np.array(x) for k, x in json.loads(path.read_text())["network"].items()}
+    logits = oracles.outputs(20)[0]
+    probs = special.softmax(np.float64(logits), -1)
+    doubt = np.log(1e-9 + 1 - probs.max(-1))
+    x = np.c_[special.entr(probs).sum(-1), doubt, -np.sort(-probs), np.eye(4)[probs.argmax(-1)]]
+    hidden = (x - net["origin"] - net["mean"]) * net["factor"] @ net["hidden"] + net["hidden_bias"]
+    expected = -(hidden * special.expit(hidden) @ net["output"] + net["output_bias"])[:, 0]
+    assert_allclose(workflow.apply(path, logits).score, expected, atol=1e-5)
+
+
+def test_a_version_2_file_means_what_the_manual_says():
+    content = json.loads((FIXTURES / "rejector_v2.json").read_text())
+    q = special.softmax(np.float64(MODEL) / content["temperature"], -1)
+    brier = ((q[:, None] - np.eye(4)) ** 2).sum(-1)
+    expected = -3 * np.log((special.softmax(REFERENCE, -1) * np.exp(-brier / 3)).sum(-1))
+    found = workflow.apply(FIXTURES / "rejector_v2.json", MODEL, REFERENCE)
+    assert_allclose(found.score, expected, atol=1e-5)
+    assert_array_equal(found.rejected, expected >= content["threshold"])
+
+
+def test_a_version_2_learned_log_means_what_the_manual_says():
+    path = FIXTURES / "learned_log_v2.json"
+    net = {k: np.array(x) for k, x in json.loads(path.read_text())["network"].items()}
+    x = np.c_[np.interp(-LOG["confidence"], net["knots"], range(net["knots"].size)), FEATURES]
+    hidden = (x - net["origin"] - net["mean"]) * net["factor"] @ net["hidden"] + net["hidden_bias"]
+    expected = -(hidden * special.expit(hidden) @ net["output"] + net["output_bias"])[:, 0]
+    assert_allclose(workflow.apply(path, LOG, features=FEATURES).score, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"type": "other"},
+        {"quota": 3},
+        {"score": "entropy"},
+        {"features": 2},
+        {"classes": 4},
+        {"lam": "2"},
+        {"loss": "hinge"},
+        {"log_columns": {"prediction": None}},
+        {"network": None},
+        {"format_version": 1},
+    ],
+)
+def test_a_damaged_version_2_file_is_refused(write, change):
+    content = json.loads((FIXTURES / "learned_log_v2.json").read_text())
+    with pytest.raises(ValueError, match=r"r.json is damaged"):
+        workflow.Rejector.load(write("r.json", content | change))
+
+
+def test_a_version_1_file_means_what_the_manual_says():
+    path = FIXTURES / "rejector_v1.json"
+    rejector, content = workflow.Rejector.load(path), json.loads(path.read_text())
+    model, reference = np.array([[2.0, 0, -1, 0], [0, 3, 0, 0]]), np.array([[3.0, 0, 0, 0]] * 2)
+    scaled = model / content["temperature"]
+    true = [
+        float(oracles.bhattacharyya(a, b, 2 / 3)) for a, b in zip(reference, scaled, strict=True)
+    ]
+    found = workflow.apply(rejector, model, reference)
+    assert_allclose(found.score, true, rtol=1e-5)
+    assert found.rejected.tolist() == [False, True]
+
+
+@pytest.mark.parametrize("name", ["risk", "coverage", "cost"])
+def test_a_format_1_file_that_was_fitted_on_tied_rows_keeps_its_tie_on_one_side(run, name):
+    """The table holds the votes that it was fitted on, and the decisions that it gave then."""
+    table = np.genfromtxt(FIXTURES / "tied_v1.csv", delimiter=",", names=True)
+    model, reference = (np.transpose([table[f"{x}{i}"] for i in range(4)]) for x in "mr")
+    path = FIXTURES / f"tied_{name}_v1.json"
+    rejector, edge = workflow.Rejector.load(path), json.loads(path.read_text())["threshold"]
+    inputs = model / 7, reference / 9 if rejector.needs_reference else None
+    decisions = workflow.apply(rejector, *inputs)
+    assert (abs(decisions.score / edge - 1) < 1e-5).sum() > 1
+    for rejected in (decisions.rejected, jax.jit(rejector.decide)(*inputs)[2]):
+        assert_array_equal(rejected, table[name])
+    for last_bits in (-2e-6, 2e-6):
+        assert_array_equal(decisions.score * (1 + last_bits) >= rejector.threshold, table[name])
+    rejector.save("again.json")
+    assert workflow.Rejector.load("again.json") == rejector
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("rejector_v1", {"coverage": "most"}),
+        ("rejector_v2", {"profile": "flat"}),
+        ("rejector_v2", {"target": {"risk": "low"}}),
+        ("grouped_costs_v2", {"by_group": {"a": {"rows": "many"}}}),
+        ("cascade_chain_v2", {"stages": []}),
+        ("cascade_chain_v2", {"baseline": "nobody"}),
+    ],
+)
+def test_a_record_of_the_wrong_type_is_refused(run, write, name, change):
+    content = json.loads((FIXTURES / f"{name}.json").read_text())
+    write("saved.json", content | {"fitted": content["fitted"] | change})
+    assert "saved.json is damaged: fitted" in run.refusal("evaluate", "saved.json")
