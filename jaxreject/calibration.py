@@ -109,17 +109,17 @@ def _with_labels(
     (logits,) = checks.tables(logits=logits)
     checks.same_shape(logits=logits)
     rows, shape = logits.shape[:-1], checks.array("labels", labels).shape
-    if (found := weighting.checked(weights, rows)) is not None:
-        logits = _cleared(logits, found)
+    if (scaled := weighting.checked(weights, rows)) is not None:
+        logits = _cleared(logits, scaled)
         labels = (
-            _cleared(checks.array("labels", labels), found)
+            _cleared(checks.array("labels", labels), scaled)
             if shape[: len(rows)] == rows
             else labels
         )
     if shape == logits.shape:
         wanted = "probabilities or votes when soft, not logits"
-        return logits, checks.finite_non_negative("labels", labels, wanted), found
-    return logits, checks.labels(labels, rows, logits.shape[-1]), found
+        return logits, checks.finite_non_negative("labels", labels, wanted), scaled
+    return logits, checks.labels(labels, rows, logits.shape[-1]), scaled
 
 
 def _cleared(x: Array, weights: Array) -> Array:

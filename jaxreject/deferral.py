@@ -90,8 +90,8 @@ def fit_to_reference(
     Examples:
         >>> x, model = jnp.array([[0.0], [1.0]]), jnp.array([[0.0, 0.0], [0.0, 9.0]])
         >>> key = jax.random.key(0)
-        >>> found = fit_to_reference(x, jnp.zeros(2), model, 2.0, key=key, model="linear")
-        >>> print(found.score(x) > 0)
+        >>> learned = fit_to_reference(x, jnp.zeros(2), model, 2.0, key=key, model="linear")
+        >>> print(learned.score(x) > 0)
         [False  True]
     """
     distance = scores.bhattacharyya(reference, logits, lam)
@@ -131,8 +131,8 @@ def fit_to_expert(
 
     Examples:
         >>> x = jnp.array([[0.0], [1.0]])
-        >>> found = fit_to_expert(x, [0, 1], [1, 0], 1.0, key=jax.random.key(0), model="linear")
-        >>> print(found.score(x) > 0)
+        >>> learned = fit_to_expert(x, [0, 1], [1, 0], 1.0, key=jax.random.key(0), model="linear")
+        >>> print(learned.score(x) > 0)
         [False  True]
     """
     loss, expert_loss = promote(*checks.same_shape(loss=loss, expert_loss=expert_loss))

@@ -162,8 +162,8 @@ def _labelled(logits: ArrayLike, labels: ArrayLike) -> tuple[Array, Array]:
 
 
 def _expert(expert_correct: ArrayLike, labels: Array) -> Array:
-    found = checks.share("expert_correct", expert_correct)
-    return checks.per_row("expert_correct", found, labels.shape)
+    shares = checks.share("expert_correct", expert_correct)
+    return checks.per_row("expert_correct", shares, labels.shape)
 
 
 def _like(x: Array, rows: Array) -> Array:

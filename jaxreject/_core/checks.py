@@ -63,8 +63,8 @@ def broadcast_shape(**shapes: tuple[int, ...]) -> tuple[int, ...]:
     try:
         return _broadcast(*shapes.values())
     except ValueError:
-        found = " and ".join(f"{name} {shape}" for name, shape in shapes.items())
-        raise ValueError(f"the rows of {found} do not broadcast; give the same rows") from None
+        listed = " and ".join(f"{name} {shape}" for name, shape in shapes.items())
+        raise ValueError(f"the rows of {listed} do not broadcast; give the same rows") from None
 
 
 def tables(**named: Any) -> tuple[Array, ...]:
@@ -74,8 +74,8 @@ def tables(**named: Any) -> tuple[Array, ...]:
         if x.ndim == 0 or x.shape[-1] == 0:
             raise ValueError(f"{name} needs classes on its last axis, but has shape {x.shape}")
     if len({x.shape[-1] for x in arrays.values()}) > 1:
-        found = " and ".join(f"{name} has {x.shape[-1]}" for name, x in arrays.items())
-        raise ValueError(f"the numbers of classes must be equal, but {found}")
+        listed = " and ".join(f"{name} has {x.shape[-1]}" for name, x in arrays.items())
+        raise ValueError(f"the numbers of classes must be equal, but {listed}")
     broadcast_shape(**{name: x.shape[:-1] for name, x in arrays.items()})
     # Once a half-precision mask is widened it is the least value of no type.
     return tuple(
@@ -90,8 +90,8 @@ def same_shape(**named: Any) -> tuple[Array, ...]:
     try:
         chex.assert_equal_shape([*arrays.values()] * 2)
     except AssertionError:
-        found = " and ".join(f"{name} has shape {x.shape}" for name, x in arrays.items())
-        raise ValueError(f"{found}; give them the same shape, or use jax.vmap") from None
+        listed = " and ".join(f"{name} has shape {x.shape}" for name, x in arrays.items())
+        raise ValueError(f"{listed}; give them the same shape, or use jax.vmap") from None
     for name, x in arrays.items():
         if x.size == 0:
             raise ValueError(f"{name} is empty; give at least one row")

@@ -132,8 +132,8 @@ def divergences(p: Array, q: Array, skew: Array, s: Array) -> Sequence[Array]:
 
 
 def _defined(p: Array, q: Array, skew: Array, s: Array) -> tuple[Array, Array]:
-    found = totals(p, q, skew, s)
-    return found.kl, found.bhattacharyya
+    sums = totals(p, q, skew, s)
+    return sums.kl, sums.bhattacharyya
 
 
 class _Point(NamedTuple):

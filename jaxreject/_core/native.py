@@ -128,8 +128,8 @@ def _derivative(op: Op, moved: tuple[int, ...], classes: int) -> Op:
         full = _broadcast_rows(arrays)
         point, given = full[:-results], full[-results:]
         _, back = jax.vjp(_in_terms_of(op.definition, moved, point), *(point[i] for i in moved))
-        found = dict(zip(moved, back(given), strict=True))
-        return [found.get(i, point[i][..., :0]) for i in tables]
+        gradients = dict(zip(moved, back(given), strict=True))
+        return [gradients.get(i, point[i][..., :0]) for i in tables]
 
     widths = tuple(classes if i in moved else 0 for i in tables)
     return Op(push, op.widths, transpose=op.backward._replace(definition=pull, widths=widths))
@@ -172,8 +172,8 @@ def _transpose(cotangents: Sequence[Any], *arrays: Any, op: Op) -> list[Array | 
     if op.transpose is None:
         zeros = [ad.instantiate_zeros(ad.Zero(arrays[i].aval)) for i in unknown]
         _, back = jax.vjp(_in_terms_of(op.definition, unknown, arrays), *zeros)
-        found = dict(zip(unknown, back(cotangents), strict=True))
-        return [found.get(i) for i in range(len(arrays))]
+        gradients = dict(zip(unknown, back(cotangents), strict=True))
+        return [gradients.get(i) for i in range(len(arrays))]
     first = len(arrays) - np.count_nonzero(op.transpose.widths)
     pulled = [x for x in _call.bind(*arrays[:first], *cotangents, op=op.transpose) if x.shape[-1]]
     return [

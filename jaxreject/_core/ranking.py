@@ -71,8 +71,8 @@ def _rank_by_callback(key: Array) -> Ranking:
     except ImportError:
         return _rank_on_device(key)
     shapes = (jax.ShapeDtypeStruct(key.shape, np.int32),) * 3
-    found = buffer_callback(_rank_on_host, shapes, vmap_method="sequential")(key)
-    return sharding.varying_like(Ranking(*found), lambda: key)
+    arrays = buffer_callback(_rank_on_host, shapes, vmap_method="sequential")(key)
+    return sharding.varying_like(Ranking(*arrays), lambda: key)
 
 
 def _rank_on_host(_: Any, outputs: Any, buffer: Any) -> None:

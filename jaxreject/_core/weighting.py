@@ -38,18 +38,18 @@ def on_host(weights: Any, name: str, place: Callable[[int], str] | None = None) 
 
 def cleared(weights: Array | None, name: str, x: Any, fill: float = 0) -> Any:
     """A number, or values for each row, with `fill` in the absent rows whatever they held."""
-    if weights is None or not (found := checks.array(name, x)).ndim:
+    if weights is None or not (values := checks.array(name, x)).ndim:
         return x
-    found = jnp.broadcast_to(checks.per_row(name, found, weights.shape), weights.shape)
-    dtype = found.dtype if fill == fill else jnp.result_type(found, fill)
-    return jnp.where(weights == 0, jnp.asarray(fill, dtype), found.astype(dtype))
+    values = jnp.broadcast_to(checks.per_row(name, values, weights.shape), weights.shape)
+    dtype = values.dtype if fill == fill else jnp.result_type(values, fill)
+    return jnp.where(weights == 0, jnp.asarray(fill, dtype), values.astype(dtype))
 
 
 def with_arrays(weights: Any, **named: Any) -> tuple[Any, ...]:
     """Arrays of one shape, with 0 in the absent rows, and then the weights."""
     arrays = dict(zip(named, checks.same_shape(**named), strict=True))
-    found = checked(weights, next(iter(arrays.values())).shape)
-    return *(cleared(found, name, x) for name, x in arrays.items()), found
+    scaled = checked(weights, next(iter(arrays.values())).shape)
+    return *(cleared(scaled, name, x) for name, x in arrays.items()), scaled
 
 
 def like(weights: Array | None, x: Array) -> Array | None:

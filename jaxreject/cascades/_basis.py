@@ -37,8 +37,8 @@ def standardised(features: Any, mean: Any, factor: Any) -> Array:
 
 
 def hinted(hints: Hints, features: Array) -> Array:
-    found = standardised(features, hints.mean, hints.factor)
-    return matmul(found, hints.weights)
+    scaled = standardised(features, hints.mean, hints.factor)
+    return matmul(scaled, hints.weights)
 
 
 @jax.jit

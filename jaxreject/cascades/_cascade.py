@@ -94,8 +94,8 @@ def walk_in_chunks(cascade: Cascade, stages: Stages) -> tuple[np.ndarray, np.nda
         # Rows are repeated up to one of a few sizes, so that folds share their compilations.
         count = min(_CHUNK, len(stages.score) - start)
         rows = start + np.arange(max(_LEAST, 1 << (count - 1).bit_length())) % count
-        found = walk(cascade, jax.tree.map(lambda x: np.asarray(x)[rows], stages))
-        return [np.asarray(x)[:count] for x in found]
+        walked = walk(cascade, jax.tree.map(lambda x: np.asarray(x)[rows], stages))
+        return [np.asarray(x)[:count] for x in walked]
 
     answered_by, turn = zip(*map(part, range(0, len(stages.score), _CHUNK)), strict=True)
     return np.concatenate(answered_by), np.concatenate(turn)
@@ -134,9 +134,9 @@ def _walk(cascade: Cascade, stages: Stages) -> Walk:
     stages = jax.tree.map(lambda x: x.reshape(stages.score.size // shape[-1], x.shape[-1]), stages)
     score = comparable(stages.score, cascade.scoreless)
     if isinstance(cascade.rule, Chain):
-        found = _rules.along(cascade.rule, score, _rules.start(score))
+        walked = _rules.along(cascade.rule, score, _rules.start(score))
     else:
-        found = _rules.through(cascade.rule, stages._replace(score=score), _rules.start(score))
+        walked = _rules.through(cascade.rule, stages._replace(score=score), _rules.start(score))
     rescue = Chain(cascade.fallback, jnp.full(shape[-1], jnp.inf, score.dtype))
-    answered_by, turn = _rules.along(rescue, score, found)
+    answered_by, turn = _rules.along(rescue, score, walked)
     return Walk(answered_by.reshape(shape[:-1]), turn.reshape(shape))

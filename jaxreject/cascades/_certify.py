@@ -84,8 +84,8 @@ def certify(
     Examples:
         >>> import jax
         >>> score = np.c_[np.linspace(0, 1, 2000), np.zeros(2000)]
-        >>> found = certify(Stages(score, [1, 10]), score > 0.8, 0.02, key=jax.random.key(0))
-        >>> print(found.feasible, round(found.price))
+        >>> certificate = certify(Stages(score, [1, 10]), score > 0.8, 0.02, key=jax.random.key(0))
+        >>> print(certificate.feasible, round(certificate.price))
         True 3
     """
     problem = _problem.problem(stages, loss, key, worst=1.0)
@@ -147,10 +147,10 @@ def _candidates(search: Search, claim: _Claim, baseline: int | None) -> list[Cas
         most = search.for_tradeoff(0.0).price * ROUNDING
     steps = np.linspace(0, 1, _BUDGETS) ** 1.5
     budgets = search.least_price + (most - search.least_price) * steps
-    found = [search.near_budget(x) for x in budgets]
+    candidates = [search.near_budget(x) for x in budgets]
     if baseline is not None:  # these differ from the baseline in few rows, so they pass easily
-        found += search.ending_in(int(baseline) % fitting.loss.shape[1], budgets)
-    found = list({x[1:]: x for x in found if x.price <= most}.values())
+        candidates += search.ending_in(int(baseline) % fitting.loss.shape[1], budgets)
+    candidates = list({x[1:]: x for x in candidates if x.price <= most}.values())
 
     def doubt(candidate: Candidate) -> float:
         # Of two that erred alike, the dearer has fewer rows in which to err unseen.
@@ -161,8 +161,8 @@ def _candidates(search: Search, claim: _Claim, baseline: int | None) -> list[Cas
         excess = max(excess, min(excess + 2 * spread / math.sqrt(fitting.rows), 0))
         return (excess - claim.within) / spread
 
-    kept = _problem.undominated(*np.reshape([(x.price, doubt(x)) for x in found], (-1, 2)).T)
-    return [found[i].cascade for i in kept[::-1]]
+    kept = _problem.undominated(*np.reshape([(x.price, doubt(x)) for x in candidates], (-1, 2)).T)
+    return [candidates[i].cascade for i in kept[::-1]]
 
 
 def _spread(excess: np.ndarray, unseen: float = 1) -> float:

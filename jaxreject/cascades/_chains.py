@@ -48,8 +48,8 @@ def search(problem: Problem, bins: Bins, last: int | None = None) -> Chains:
     price, loss = closing.price.mean(0)[ends], closing.loss.mean(0)[ends]
     best = _undominated(Chains(price, loss, alone, np.full_like(alone, BINS)))
     for first, second in itertools.permutations(every, 2):
-        for found in _starting_with(rows, first, second, ends[ends != first]):
-            best = _merged(best, found)
+        for others in _starting_with(rows, first, second, ends[ends != first]):
+            best = _merged(best, others)
     return best
 
 
@@ -113,12 +113,12 @@ def _smoother(bins: Bins, stage: int) -> np.ndarray:
     return matrix
 
 
-def _merged(best: Chains, found: Chains) -> Chains:
-    cheaper = np.searchsorted(best.price, found.price, "right")
-    found = found.at(np.flatnonzero(found.loss < np.r_[np.inf, best.loss][cheaper]))
-    if not found.price.size:
+def _merged(best: Chains, others: Chains) -> Chains:
+    cheaper = np.searchsorted(best.price, others.price, "right")
+    others = others.at(np.flatnonzero(others.loss < np.r_[np.inf, best.loss][cheaper]))
+    if not others.price.size:
         return best
-    return _undominated(Chains(*map(np.concatenate, zip(best, found, strict=True))))
+    return _undominated(Chains(*map(np.concatenate, zip(best, others, strict=True))))
 
 
 def _undominated(chains: Chains) -> Chains:

@@ -59,8 +59,8 @@ def fit(stages: Stages, loss: ArrayLike, tradeoff: float, *, key: Array) -> Casc
     Examples:
         >>> import jax
         >>> score = np.c_[np.linspace(0, 1, 200), np.zeros(200)]
-        >>> found = fit(Stages(score, price=[1, 10]), score > 0.8, 0.01, key=jax.random.key(0))
-        >>> print(found.route(Stages([[0.1, 0], [0.9, 0]], [1, 10])).answered_by)
+        >>> cascade = fit(Stages(score, price=[1, 10]), score > 0.8, 0.01, key=jax.random.key(0))
+        >>> print(cascade.route(Stages([[0.1, 0], [0.9, 0]], [1, 10])).answered_by)
         [0 1]
     """
     tradeoff = setting("tradeoff", tradeoff)

@@ -54,27 +54,27 @@ class Search:
         """One that keeps to the budget on these very rows, with a reserve for chance on others."""
         allowed = budget
         while True:
-            found = self.near_budget(allowed)
-            price = self.problem.outcome(found.cascade).price
+            candidate = self.near_budget(allowed)
+            price = self.problem.outcome(candidate.cascade).price
             reserve = min(price.std() / math.sqrt(price.size), _MOST_RESERVE * budget)
             excess = price.mean() + reserve - budget * ROUNDING
             if excess <= 0:
-                return found
+                return candidate
             if allowed < self.least_price:
                 return self._chain(self._chains, 0)
-            allowed = min(allowed, found.price) - max(excess, 0.002 * budget, 1e-30)
+            allowed = min(allowed, candidate.price) - max(excess, 0.002 * budget, 1e-30)
 
     def ending_in(self, last: int, budgets: np.ndarray) -> list[Candidate]:
         """For each budget; then the best of them, with ever more rows passed on to the end."""
         chains = _chains.search(self.problem, self._bins, last)
-        found = [self._chain_within(chains, x) for x in budgets]
+        candidates = [self._chain_within(chains, x) for x in budgets]
         best = chains.at(np.array([_affordable(chains, budgets.max())]))
         for share in _CAUTION:
             kept = np.where(best.order == last, best.kept, np.ceil(share * best.kept).astype(int))
             cascade = self._chain(best._replace(kept=kept), 0).cascade
             loss, price = self.problem.outcome(cascade)
-            found.append(Candidate(cascade, float(loss.mean()), float(price.mean())))
-        return found
+            candidates.append(Candidate(cascade, float(loss.mean()), float(price.mean())))
+        return candidates
 
     def _chain_within(self, chains: Chains, budget: float) -> Candidate:
         return self._chain(chains, _affordable(chains, budget))

@@ -39,9 +39,9 @@ def bisect(
         -inf.
 
     Examples:
-        >>> found = bisect([0.0, 0.0], [0.0, 1.0], 1.0)
-        >>> ratio = jnp.exp(found.log_ratio)
-        >>> print(f"{ratio[0]:.2f} {ratio[1]:.2f}", found.converged)
+        >>> solution = bisect([0.0, 0.0], [0.0, 1.0], 1.0)
+        >>> ratio = jnp.exp(solution.log_ratio)
+        >>> print(f"{ratio[0]:.2f} {ratio[1]:.2f}", solution.converged)
         1.46 0.54 True
     """
     return _bisect(

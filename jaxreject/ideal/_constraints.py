@@ -78,8 +78,8 @@ def search(
 
     def visit(multipliers: Array, start: Array, steps: Array) -> tuple[_Point, Array]:
         problem = constraints.tilted(plain, multipliers)
-        found = solve(problem, start, max_steps - steps)
-        return _assess(constraints, problem, multipliers, found), steps + found.steps
+        iterate = solve(problem, start, max_steps - steps)
+        return _assess(constraints, problem, multipliers, iterate), steps + iterate.steps
 
     def first_length(point: _Point) -> Array:
         """Far from the answer, Newton's step can be too long by any factor."""
@@ -134,20 +134,20 @@ def implicit(surplus: Callable[[Array], Array], multipliers: Array) -> Array:
 
 
 def _assess(
-    constraints: Constraints, problem: Problem, multipliers: Array, found: Iterate
+    constraints: Constraints, problem: Problem, multipliers: Array, iterate: Iterate
 ) -> _Point:
     """The error is the largest of the cells', the change that a step would make, and the miss."""
-    q = jnp.exp(problem.log_p + found.u)
-    held = problem.live & (found.u > -jnp.inf)
-    give = jnp.where(held, 1 / problem.stiffness(finite_or_zero(found.u)), 0)
+    q = jnp.exp(problem.log_p + iterate.u)
+    held = problem.live & (iterate.u > -jnp.inf)
+    give = jnp.where(held, 1 / problem.stiffness(finite_or_zero(iterate.u)), 0)
     # Near a pole the best cell has nearly all the weight, so its features come off exactly.
     offsets, weight = constraints.features - constraints.features[problem.best][None], q * give
     centred = offsets - matmul(weight / weight.sum(), offsets)[None]
     surplus = constraints.surplus(q)
     direction = _damped_solve(matmul(centred.T * weight[None], centred), -surplus)
     change = jnp.abs(give * matmul(centred, direction)).max()
-    error = jnp.maximum(found.error, jnp.maximum(change, _miss(constraints, q)))
-    return _Point(multipliers, found.u, surplus, direction, error)
+    error = jnp.maximum(iterate.error, jnp.maximum(change, _miss(constraints, q)))
+    return _Point(multipliers, iterate.u, surplus, direction, error)
 
 
 def _damped_solve(curvature: Array, shortfall: Array) -> Array:

@@ -87,9 +87,9 @@ def descend(
         A `Solution`, whose `log_ratio` has the cells' shape.
 
     Examples:
-        >>> found = descend([0.0, 0.0], [0.0, 1.0], 1.0)
-        >>> ratio = jnp.exp(found.log_ratio)
-        >>> print(f"{ratio[0]:.2f} {ratio[1]:.2f}", found.converged)
+        >>> solution = descend([0.0, 0.0], [0.0, 1.0], 1.0)
+        >>> ratio = jnp.exp(solution.log_ratio)
+        >>> print(f"{ratio[0]:.2f} {ratio[1]:.2f}", solution.converged)
         1.46 0.54 True
     """
     log_p, loss = _objective.cells(log_p, loss)

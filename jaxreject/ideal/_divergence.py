@@ -69,8 +69,8 @@ def f_divergence(generator: Callable[..., Array], params: Any = None) -> Diverge
     Examples:
         >>> from jaxreject import ideal
         >>> chi_square = f_divergence(lambda t: (t - 1) ** 2 / 2)
-        >>> found = ideal.newton([0.0, 0.0], [0.0, 1.0], 1.0, divergence=chi_square)
-        >>> ratio = jnp.exp(found.log_ratio)
+        >>> solution = ideal.newton([0.0, 0.0], [0.0, 1.0], 1.0, divergence=chi_square)
+        >>> ratio = jnp.exp(solution.log_ratio)
         >>> print(f"{ratio[0]:.1f} {ratio[1]:.1f}")
         1.5 0.5
     """

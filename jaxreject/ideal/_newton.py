@@ -50,8 +50,8 @@ def newton(
 
     Examples:
         >>> held_at_two_fifths = [[0.0], [0.0], [1.0]], [0.4]
-        >>> found = newton([0.0, 0.0, 0.0], [0.0, 1.0, 2.0], 1.0, constraints=held_at_two_fifths)
-        >>> print(*(f"{x / 3:.2f}" for x in jnp.exp(found.log_ratio)), found.converged)
+        >>> solution = newton([0.0, 0.0, 0.0], [0.0, 1.0, 2.0], 1.0, constraints=held_at_two_fifths)
+        >>> print(*(f"{x / 3:.2f}" for x in jnp.exp(solution.log_ratio)), solution.converged)
         0.44 0.16 0.40 True
     """
     log_p, loss = _objective.cells(log_p, loss)
@@ -84,8 +84,8 @@ def _newton(
     floor = _newton_steps.find_floor(fixed)
     limit = jnp.asarray(_problem.default_tol(loss.dtype, 1e-8, 1e-3) if tol is None else tol)
     if constraints is None:
-        found = _newton_steps.solve(fixed, floor, jnp.zeros_like(fixed.loss), max_steps, limit)
-        return _problem.solution(problem, log_p, loss, *found, limit)
+        iterate = _newton_steps.solve(fixed, floor, jnp.zeros_like(fixed.loss), max_steps, limit)
+        return _problem.solution(problem, log_p, loss, *iterate, limit)
 
     def solve(tilted: Problem, start: Array, steps_left: Array) -> _newton_steps.Iterate:
         steps = jnp.minimum(steps_left, _STEPS // 2)
@@ -93,8 +93,8 @@ def _newton(
 
     features, targets = (x.astype(loss.dtype) for x in constraints)
     wanted = Constraints(features.reshape(loss.size, targets.size), targets)
-    problem, found = _constrained(problem, wanted, solve, max_steps, limit)
-    return _problem.solution(problem, log_p, loss, *found, limit)
+    problem, iterate = _constrained(problem, wanted, solve, max_steps, limit)
+    return _problem.solution(problem, log_p, loss, *iterate, limit)
 
 
 def _constrained(
@@ -102,10 +102,10 @@ def _constrained(
 ) -> tuple[Problem, _newton_steps.Iterate]:
     """The problem whose plain optimum meets the constraints, and that optimum."""
     fixed, held = lax.stop_gradient((problem, wanted))
-    multipliers, found = _constraints.search(held, fixed, solve, max_steps, tol)
+    multipliers, iterate = _constraints.search(held, fixed, solve, max_steps, tol)
 
     def surplus(multipliers: Array) -> Array:
         tilted = wanted.tilted(problem, multipliers)
-        return wanted.surplus(jnp.exp(tilted.log_p + _problem.optimum(tilted, found.u)))
+        return wanted.surplus(jnp.exp(tilted.log_p + _problem.optimum(tilted, iterate.u)))
 
-    return wanted.tilted(problem, _constraints.implicit(surplus, multipliers)), found
+    return wanted.tilted(problem, _constraints.implicit(surplus, multipliers)), iterate

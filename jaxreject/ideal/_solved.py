@@ -37,8 +37,8 @@ def curve(anchor: Anchor, loss: Array, lam: Array, divergence: Divergence) -> Ar
         return penalty_gradient(divergence, u) - wanted
 
     def reached(u: Array) -> Array:
-        found = lax.stop_gradient(surplus(u))
-        return jnp.where(jnp.isfinite(found), found >= 0, u > 0)
+        excess = lax.stop_gradient(surplus(u))
+        return jnp.where(jnp.isfinite(excess), excess >= 0, u > 0)
 
     reach = _problem.reach(divergence, loss.dtype) * jnp.ones_like(gap)
     clipped, past_the_pole = reached(-reach), ~reached(reach) & (gap < 0)

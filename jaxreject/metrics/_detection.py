@@ -28,10 +28,10 @@ def failure_auroc(score: ArrayLike, error: ArrayLike, *, weights: ArrayLike | No
         >>> print(failure_auroc([1, 2, 3, 4], [0, 1, 0, 1]))
         0.75
     """
-    score, found, weights = weighting.with_arrays(weights, score=score, error=error)
-    if found.dtype != bool:
-        found = checks.share("error", error if weights is None else found)
-    return _failure_auroc(score, found, weights)
+    score, cleared, weights = weighting.with_arrays(weights, score=score, error=error)
+    if cleared.dtype != bool:
+        cleared = checks.share("error", error if weights is None else cleared)
+    return _failure_auroc(score, cleared, weights)
 
 
 @jax.jit

@@ -238,10 +238,10 @@ def deferral_curve(
 
 
 def _decisions(rejected: ArrayLike, loss: ArrayLike, weights: ArrayLike | None) -> tuple[Any, ...]:
-    found, loss, weights = weighting.with_arrays(weights, rejected=rejected, loss=loss)
-    if found.dtype != bool:
-        found = checks.share("rejected", rejected if weights is None else found)
-    return found, loss, weights
+    cleared, loss, weights = weighting.with_arrays(weights, rejected=rejected, loss=loss)
+    if cleared.dtype != bool:
+        cleared = checks.share("rejected", rejected if weights is None else cleared)
+    return cleared, loss, weights
 
 
 def _rows(*arrays: Array) -> tuple[Array, ...]:

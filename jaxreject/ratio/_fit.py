@@ -108,8 +108,8 @@ def fit(
         An `Estimate`.
 
     Examples:
-        >>> found = fit([0.0, 1.0, 1.0, 1.0], [0.0, 1.0], key=jax.random.key(0))
-        >>> print(f"{found.ratio(1.0):.2f}")
+        >>> estimate = fit([0.0, 1.0, 1.0, 1.0], [0.0, 1.0], key=jax.random.key(0))
+        >>> print(f"{estimate.ratio(1.0):.2f}")
         1.50
     """
     check_loss(loss)

@@ -87,8 +87,8 @@ def ulsif(
         A `KernelEstimate`.
 
     Examples:
-        >>> found = ulsif([0, 1, 2], [0, 2, 4], key=jax.random.key(0), sigma=1.0, ridge=0.1)
-        >>> print(f"{found.ratio(1.0):.4f}")
+        >>> estimate = ulsif([0, 1, 2], [0, 2, 4], key=jax.random.key(0), sigma=1.0, ridge=0.1)
+        >>> print(f"{estimate.ratio(1.0):.4f}")
         2.0898
     """
     scaler, p, q, sigma = _prepare(numerator, denominator, sigma, centers, ridge is None)
@@ -122,8 +122,8 @@ def kliep(
         A `KernelEstimate`. `converged` means within 1e-3 of the best mean log-ratio.
 
     Examples:
-        >>> found = kliep([0, 1, 2], [0, 1, 2], key=jax.random.key(0), sigma=1.0)
-        >>> print(f"{found.ratio([0, 1, 2]).mean():.4f}")
+        >>> estimate = kliep([0, 1, 2], [0, 1, 2], key=jax.random.key(0), sigma=1.0)
+        >>> print(f"{estimate.ratio([0, 1, 2]).mean():.4f}")
         1.0000
     """
     scaler, p, q, sigma = _prepare(numerator, denominator, sigma, centers, False)

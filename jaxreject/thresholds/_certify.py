@@ -61,8 +61,8 @@ def certify(
         The `threshold`, and whether it is `feasible`, in a `Certificate`.
 
     Examples:
-        >>> found = certify(np.arange(1000.0), np.arange(1000) >= 900, risk=0.05)
-        >>> print(found.feasible, found.coverage)
+        >>> certificate = certify(np.arange(1000.0), np.arange(1000) >= 900, risk=0.05)
+        >>> print(certificate.feasible, certificate.coverage)
         True 0.932
     """
     if not all(map(checks.is_readable, (score, loss, risk, delta, weights, max_weight))):
@@ -75,10 +75,10 @@ def certify(
     if chance is None:
         return _certified(score, loss, dtype, risk, delta, key)
     kept = thinned(chance, (score, loss), key)
-    found = _certified(score[kept], loss[kept], dtype, risk, delta, key)
+    certificate = _certified(score[kept], loss[kept], dtype, risk, delta, key)
     with np.errstate(over="ignore"):
-        accepted = score.astype(dtype) < dtype.type(found.threshold)
-    return found._replace(coverage=float(np.average(accepted, weights=chance)))
+        accepted = score.astype(dtype) < dtype.type(certificate.threshold)
+    return certificate._replace(coverage=float(np.average(accepted, weights=chance)))
 
 
 def chances(weights: Any, max_weight: float | None, rows: tuple[int, ...]) -> np.ndarray | None:

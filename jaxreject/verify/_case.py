@@ -51,11 +51,11 @@ class Case(NamedTuple):
         """By a solver that the ratios do not use: under a generator, they rest on `newton`."""
         if is_kl(self.divergence):
             start = np.random.default_rng(0).standard_normal(log_p.shape)
-            found = ideal.descend(log_p, loss, self.lam, init=start)
+            solution = ideal.descend(log_p, loss, self.lam, init=start)
         else:
             solve = ideal.newton if self.divergence.generator is None else ideal.bisect
-            found = solve(log_p, loss, self.lam, divergence=self.divergence)
-        return np.where(found.converged, found.log_ratio, np.nan)
+            solution = solve(log_p, loss, self.lam, divergence=self.divergence)
+        return np.where(solution.converged, solution.log_ratio, np.nan)
 
 
 def from_domain(domain: Domain, lam: float, divergence: Divergence = KL) -> Case:
@@ -91,8 +91,8 @@ def gaps(sides: Callable[[], Sides]) -> list[float]:
     return [gap(*pair) for pair in jax.jit(lambda: list(sides()))()]
 
 
-def gap(found: Any, expected: Any) -> float:
+def gap(value: Any, expected: Any) -> float:
     """The largest absolute difference; equal infinities agree, and NaN is passed on."""
-    found, expected = np.broadcast_arrays(np.asarray(found, float), np.asarray(expected, float))
-    differ = found != expected
-    return float(np.abs(found[differ] - expected[differ]).max(initial=0))
+    value, expected = np.broadcast_arrays(np.asarray(value, float), np.asarray(expected, float))
+    differ = value != expected
+    return float(np.abs(value[differ] - expected[differ]).max(initial=0))

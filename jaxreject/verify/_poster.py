@@ -107,5 +107,5 @@ def _direct_regret(loss: ratio.ProperLoss, prior: float | np.ndarray) -> Array:
     return total(_ESTIMATE) - total(_R)
 
 
-def _relative(found: Any, expected: Any) -> tuple[Array, float]:
-    return found / expected, 1.0
+def _relative(value: Any, expected: Any) -> tuple[Array, float]:
+    return value / expected, 1.0
