@@ -43,6 +43,7 @@ nav:
   - Home: index.md
   - The idea: idea.md
   - The library:
+      - Fitting a rejector: policies.md
       - Scores: scores.md
       - Thresholds: thresholds.md
       - Density ratios: ratios.md
@@ -58,4 +59,5 @@ nav:
       - API: api.md
       - Performance: performance.md
       - Experiments: experiments.md
+      - Changelog: CHANGELOG.md
       - Contributing: CONTRIBUTING.md

@@ -13,7 +13,8 @@ FORMULA = re.compile(r'<(div|span) class="arithmatex">\\[(\[](.*?)\\[)\]]</\1>',
 
 
 def on_files(files, config):
-    for name, page in (("README.md", "index.md"), ("CONTRIBUTING.md", "CONTRIBUTING.md")):
+    for name in ("README.md", "CHANGELOG.md", "CONTRIBUTING.md"):
+        page = name.replace("README", "index")
         text = (ROOT / name).read_text("utf-8").replace("](docs/", "](")
         files.append(File.generated(config, page, content=text))
     for path in (ROOT / "CITATION.cff", *ROOT.glob("notebooks/*.ipynb")):

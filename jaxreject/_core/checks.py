@@ -133,6 +133,10 @@ def setting(name: str, x: Any, holds: Callable[[Any], Any], wanted: str) -> Any:
     return float(x) if is_readable(x) else checked
 
 
+def share_setting(name: str, x: Any) -> Any:
+    return setting(name, x, lambda v: (v > 0) & (v < 1), "strictly between 0 and 1")
+
+
 def positive(name: str, x: Any) -> Array:
     return values(name, x, lambda v: (v > 0) & (v < np.inf), "positive and finite")
 

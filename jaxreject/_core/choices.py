@@ -1,8 +1,9 @@
 """The words that settings take. The command's help lists them, so this imports no JAX."""
 
-from typing import Any
+from typing import Any, Literal, get_args
 
-KINDS = ("logits", "log-probabilities", "probabilities", "percentages", "counts")
+Kind = Literal["logits", "log-probabilities", "probabilities", "percentages", "counts"]
+KINDS = get_args(Kind)
 LOSSES = ("zero_one", "log_loss", "brier")  # the names of functions in `losses`
 CHOICES: dict[str, tuple[Any, ...]] = {
     "kind": KINDS,

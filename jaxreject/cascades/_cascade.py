@@ -113,6 +113,14 @@ def walk_while_known(
     return np.where(waiting, -1, answered_by), np.where(guessed, 0, turn), wanted
 
 
+def only(stage: int, score: Any) -> Chain:
+    """The rule that keeps one stage's answer, unless its call fails."""
+    count = score.shape[-1]
+    if np.asarray(stage).dtype.kind not in "iu" or np.ndim(stage) or not -count <= stage < count:
+        raise ValueError(f"baseline must be a stage from 0 to {count - 1}, or None, not {stage!r}")
+    return Chain(np.full(3, int(stage) % count, np.int32), np.full(3, np.inf, score.dtype))
+
+
 def needs_prediction(cascade: Cascade) -> bool:
     return isinstance(cascade.rule, Learned) and cascade.rule.basis.classes is not None
 

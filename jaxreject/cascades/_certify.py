@@ -9,10 +9,9 @@ from jax.typing import ArrayLike
 
 from jaxreject._core import checks, inference
 from jaxreject.cascades import _problem
-from jaxreject.cascades._cascade import Cascade
+from jaxreject.cascades._cascade import Cascade, only
 from jaxreject.cascades._fit import setting
 from jaxreject.cascades._problem import Problem
-from jaxreject.cascades._rules import Chain
 from jaxreject.cascades._search import ROUNDING, Candidate, Search
 from jaxreject.cascades._stages import Stages
 
@@ -107,7 +106,8 @@ def certified(problem: Problem, within: float, delta: float, baseline: int | Non
     checks.open_share("delta", delta)
     fitting, testing = split(problem)
     search = Search(fitting)
-    claim = _Claim(within, delta, None if baseline is None else alone(search.problem, baseline))
+    alone = None if baseline is None else only(baseline, problem.stages.score)
+    claim = _Claim(within, delta, alone and search.problem.cascade(alone))
     ordered = _candidates(search, claim, baseline)
     floors, passed = (claim.floor(search.problem), claim.floor(testing)), None
     for cascade in ordered:
@@ -128,14 +128,6 @@ def certified(problem: Problem, within: float, delta: float, baseline: int | Non
         float(other.loss.mean()) if other else None,
         testing.rows,
     )
-
-
-def alone(problem: Problem, stage: int) -> Cascade:
-    count = problem.loss.shape[1]
-    if np.asarray(stage).dtype.kind not in "iu" or np.ndim(stage) or not -count <= stage < count:
-        raise ValueError(f"baseline must be a stage from 0 to {count - 1}, or None, not {stage!r}")
-    always = np.full(3, np.inf, problem.stages.score.dtype)
-    return problem.cascade(Chain(np.full(3, int(stage) % count, np.int32), always))
 
 
 def _candidates(search: Search, claim: _Claim, baseline: int | None) -> list[Cascade]:

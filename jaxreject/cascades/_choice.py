@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxreject.cascades import _certify, _fit
-from jaxreject.cascades._cascade import Cascade, walk_in_chunks
+from jaxreject.cascades._cascade import Cascade, only, walk_in_chunks
 from jaxreject.cascades._fit import Frontier
 from jaxreject.cascades._problem import Problem
 
@@ -39,7 +39,8 @@ class Choice(NamedTuple):
 
     def baseline_alone(self) -> tuple[float, float]:
         """Its loss and its price."""
-        outcome = self.measured.outcome(_certify.alone(self.measured, self.baseline))
+        rule = only(self.baseline, self.measured.stages.score)
+        outcome = self.measured.outcome(self.cascade._replace(rule=rule))
         return float(outcome.loss.mean()), float(outcome.price.mean())
 
 

@@ -109,8 +109,11 @@ def _check_shape(stages: Stages, loss: Any) -> None:
     shape = checks.same_shape(score=stages.score, loss=loss)[0].shape
     if len(shape) != 2:
         raise ValueError(f"score and loss have shape {shape}; give [rows, stages]")
-    if shape[1] > MOST_STAGES:
+    check_count(shape[1], ", or check that stages are on the last axis")
+
+
+def check_count(stages: int, hint: str = "") -> None:
+    if stages > MOST_STAGES:
         raise ValueError(
-            f"{shape[1]} stages are more than the limit of {MOST_STAGES}; leave some out, or "
-            "check that stages are on the last axis"
+            f"{stages} stages are more than the limit of {MOST_STAGES}; leave some out{hint}"
         )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import jax
@@ -188,6 +189,8 @@ def _observed(name: str, given: Any, weights: Any) -> Observed:
     """The rows of weight above 0, on one axis."""
     if not checks.is_readable(jax.tree.leaves((given, weights))):
         raise ValueError("drift runs on the host: call it outside jit, vmap and grad")
+    if type(given) is tuple and len(given) == 3 and np.asarray(given[2]).dtype == bool:
+        given = SimpleNamespace(prediction=given[0], score=given[1], rejected=given[2])  # exported
     is_route = hasattr(given, "called")
     (values,) = checks.same_shape(
         **{name: given.price if is_route else getattr(given, "score", given)}
@@ -208,3 +211,13 @@ def _observed(name: str, given: Any, weights: Any) -> Observed:
     # 1.0 is the class 1; and -1 or NaN is no answer.
     texts = [str(x).removesuffix(".0") if x == x and x != -1 else "" for x in answers.tolist()]
     return rows._replace(predicted=Groups.of(texts, inverse), rejected=by_row(given.rejected))
+
+
+def finite_range(score: np.ndarray) -> list[float] | None:
+    finite = score[np.isfinite(score)]
+    return [float(finite.min()), float(finite.max())] if finite.size else None
+
+
+def far_outside(score: np.ndarray, low: float, high: float) -> int:
+    """How many scores lie outside the fitted range by more than half its length."""
+    return int((np.abs(score - (low + high) / 2) > high - low).sum())

@@ -179,6 +179,13 @@ def rejects(policy: Policy, score: Any, group: Any = None) -> Array:
     return rejectors.reject(score, _threshold_by_row(policy.threshold, group))
 
 
+def beyond(most: int, score: np.ndarray, rejected: np.ndarray) -> np.ndarray:
+    """The rejected rows past the `most` doubtful; of equal ones, the last. NaN is never one."""
+    missing = np.isnan(score)
+    doubtful = np.flatnonzero(rejected & ~missing)
+    return doubtful[np.argsort(-score[doubtful], kind="stable")][max(most - missing.sum(), 0) :]
+
+
 def parameters(policy: Policy) -> Policy:
     """What scores and losses depend on, so that policies that share it share compiled code."""
     plain = checks.is_readable(policy.temperature) and float(policy.temperature) == 1

@@ -161,6 +161,12 @@ class Rows:
         if need not in self.at_hand:
             raise ValueError(f"{subject} needs {self.worded(_catalogue.NEEDS[need])}")
 
+    def check_per_class(self, per_class: bool, groups: Any) -> None:
+        if per_class and groups is not None:
+            raise ValueError(self.worded("give `groups` or `per_class`, not both"))
+        if per_class and not self.model.predicts:
+            raise ValueError(self.worded("`per_class` needs a log's prediction; add that role"))
+
     def check(self) -> None:
         """The model must have a score, and a reference must be of use."""
         model, reference = self.model, self.reference

@@ -1,7 +1,8 @@
 """What a threshold is chosen for, and where each target puts it.
 
-A new target is a function here, an entry in `_TARGETS`, and a keyword of `policies.fit` and of the
-`fit` command.
+A new target is a function here, an entry in `_TARGETS`, and a keyword of `policies.fit`. For the
+commands it is also a keyword of `fit` with its flag in cli/_flags.py, and a field of the saved
+`records.Target`. A certified one needs its `Claim` in `evaluate` and its sentence in `tables`.
 """
 
 import math

@@ -51,10 +51,9 @@ def fit_rows(
         rows.require(f"a {target.words}", "losses")
     if target.name == "miss_rate" and rows.labels is None and rows.judged_by != "reference":
         raise ValueError(rows.worded("a miss rate needs each row's true class; give `labels`"))
-    if per_class and (groups is not None or target.name == "miss_rate"):
-        raise ValueError(rows.worded("`per_class` goes with neither `groups` nor `miss_rate`"))
-    if per_class and not rows.model.predicts:
-        raise ValueError(rows.worded("`per_class` needs a log's prediction; add that role"))
+    if per_class and target.name == "miss_rate":
+        raise ValueError(rows.worded("`per_class` does not go with `miss_rate`"))
+    rows.check_per_class(per_class, groups)
     if target.max_weight is not None and rows.weights is None:
         raise ValueError(rows.worded("`max_weight` goes with `weights`"))
     candidates = _candidates(rows, score)

@@ -67,7 +67,7 @@ def certify(
     """
     if not all(map(checks.is_readable, (score, loss, risk, delta, weights, max_weight))):
         raise ValueError("certify runs on the host: call it outside jit, vmap and grad")
-    risk, delta = _open_share("risk", risk), _open_share("delta", delta)
+    risk, delta = checks.share_setting("risk", risk), checks.share_setting("delta", delta)
     given = checks.same_shape(score=score, loss=loss)[0]
     dtype, chance = working_dtype(given), chances(weights, max_weight, given.shape)
     score, loss = (np.asarray(x, np.float64).ravel() for x in (score, loss))
@@ -146,7 +146,7 @@ def rows_needed(risk: float, delta: float = 0.05) -> int:
         >>> rows_needed(0.01, 0.05)
         299
     """
-    return _fewest(_open_share("risk", risk), _open_share("delta", delta))
+    return _fewest(checks.share_setting("risk", risk), checks.share_setting("delta", delta))
 
 
 def _fewest(risk: float, delta: float) -> int:
@@ -160,11 +160,6 @@ class _Rows(NamedTuple):
     total: np.ndarray  # the loss of the first 1, 2, ... rows
     cuts: np.ndarray  # the numbers of rows at which no tie is split
     binary: bool
-
-
-def _open_share(name: str, x: float) -> float:
-    checks.scalar(name, checks.open_share(name, x))
-    return float(x)
 
 
 def _sort(score: np.ndarray, loss: np.ndarray, dtype: np.dtype, key: Array | None) -> _Rows:

@@ -28,12 +28,16 @@ def test_large_integers_do_not_wrap():
     assert metrics.aurc(np.array([1, 2**31 + 5]), [0, 1]) == 0.25
 
 
-def test_descend_is_right_or_says_that_it_is_not():
-    chi_square = ideal.alpha_divergence(2.0)
-    found = ideal.descend(np.log([0.8, 0.1, 0.1]), [0.0, 1, 3], 1.0, divergence=chi_square)
-    assert not found.converged or np.allclose(
-        np.exp(found.log_ratio), [11 / 9, 2 / 9, 0], atol=1e-3
+def test_descend_says_that_it_cannot_reach_a_ratio_of_zero():
+    log_p, loss, chi_square = (
+        np.log([0.8, 0.1, 0.1]),
+        np.array([0.0, 1, 3]),
+        ideal.alpha_divergence(2.0),
     )
+    # The ratio is 1 + (0.4 - loss) / lam while that is positive; at lam 1 the last is clipped.
+    smooth, clipped = (ideal.descend(log_p, loss, x, divergence=chi_square) for x in (8.0, 1.0))
+    assert smooth.converged and not clipped.converged
+    assert_allclose(np.exp(smooth.log_ratio), 1 + (0.4 - loss) / 8, atol=1e-3)
 
 
 def test_an_answer_that_is_no_distribution_has_not_converged():

@@ -54,3 +54,10 @@ def test_what_cannot_be_compared_is_refused():
         monitoring.drift(fitted, fitted.score)
     with pytest.raises(ValueError, match="on the host"):
         jax.jit(monitoring.drift)(fitted, fitted)
+
+
+def test_a_decision_may_be_the_plain_tuple_of_an_exported_rejector():
+    score = np.linspace(0, 1, 1000)
+    before, now = ((np.zeros(1000, int), x, x >= 0.8) for x in (score, score + 0.3))
+    (change,) = (x for x in monitoring.drift(before, now).changes if x.topic == "coverage")
+    assert (change.before, change.now) == (0.8, 0.5)

@@ -85,14 +85,9 @@ def apply(
     prediction, score = rows.map(measure)
     rejected, _, _, warnings = verdicts(saved, rows, prediction, score)
     if max_rejected is not None and rejected.sum() > max_rejected:
-        # Only the most doubtful stay rejected; of equal ones, the first. NaN is never accepted.
-        missing = np.isnan(score)
-        doubtful = np.flatnonzero(rejected & ~missing)
-        doubtful = doubtful[np.argsort(-score[doubtful], kind="stable")]
-        released = doubtful[max(max_rejected - missing.sum(), 0) :]
+        released, target = _policy.beyond(max_rejected, score, rejected), saved._record.target
         rejected[released] = False
-        certified = saved._record.target.risk or saved._record.target.miss_rate
-        warnings += advice.about_cap(released.size, missing.sum(), max_rejected, bool(certified))
+        warnings += advice.about_cap(released.size, score, max_rejected, target.is_certified)
     if source.log:
         prediction = source.log.values.get("prediction", np.full(score.size, -1, np.int32))
 

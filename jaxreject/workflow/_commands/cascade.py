@@ -9,15 +9,17 @@ import jax
 import numpy as np
 from msgspec import UNSET
 
+from jaxreject._core import checks
 from jaxreject.cascades import _choice, _fit, _problem
 from jaxreject.cascades._cascade import feature_width
+from jaxreject.cascades._columns import Column, side_by_side
 from jaxreject.monitoring import _drift
 from jaxreject.policies._targets import DELTA, UnreachableTarget
 from jaxreject.workflow._formats.writing import check_file, check_folder, write_json
 from jaxreject.workflow._inputs import loading, stages
 from jaxreject.workflow._inputs.dataset import Dataset
 from jaxreject.workflow._inputs.spec import ReadOptions
-from jaxreject.workflow._inputs.stages import ABSTAIN, Column
+from jaxreject.workflow._inputs.stages import ABSTAIN
 from jaxreject.workflow._progress import track
 from jaxreject.workflow._reports import advice
 from jaxreject.workflow._saved import records
@@ -76,9 +78,8 @@ def cascade(
     target = _target(budget, within, risk, delta)
     offered = stages.entries(stage, "NAME PRICE SOURCE")
     prices = {name: stages.price(f"the price of {name}", x) for name, (x, _) in offered.items()}
-    count, most = len(offered) + (abstain is not None), _problem.MOST_STAGES
-    if count > most:
-        raise ValueError(f"{count} stages are more than the limit of {most}; leave some out")
+    count = len(offered) + (abstain is not None)
+    _problem.check_count(count)
     if not offered or count < 2:
         raise ValueError("a cascade needs two stages, or one and --abstain; give --stage again")
     if abstain is not None:
@@ -152,15 +153,14 @@ def _target(
     if not 0 <= value < (1e38 if name == "budget" else 1):
         wanted = "finite and at least 0" if name == "budget" else "a share below 1, such as 0.01"
         raise ValueError(f"{name} must be {wanted}, not {value:g}")
-    if delta is not None and not 0 < delta < 1:
-        raise ValueError(f"delta must be strictly between 0 and 1, not {delta:g}")
-    return records.Target(**given, delta=None if name == "budget" else float(delta or DELTA))
+    delta = checks.share_setting("delta", DELTA if delta is None else delta)
+    return records.Target(**given, delta=None if name == "budget" else delta)
 
 
 def _as_problem(
     columns: dict[str, Column], features: Any, target: records.Target, abstains: bool, seed: int
 ) -> _problem.Problem:
-    outputs = stages.side_by_side(list(columns.values()), features)
+    outputs = side_by_side(list(columns.values()), features)
     loss = np.array([x.loss for x in columns.values()], float).T
     if len(loss) < _fit.FOLDS:
         raise ValueError(f"a cascade needs at least {_fit.FOLDS} rows, not {len(loss)}")
@@ -225,7 +225,7 @@ def _record(
         predicted = predicted.at(rows) if predicted and every.model.is_log else predicted
         profile = _drift.profile(_drift.Observed(own.score, predicted))
         profile["stage"] = first
-    ranges = {x: advice.finite_range(columns[x].score) for x in models if models[x].role}
+    ranges = {x: _drift.finite_range(columns[x].score) for x in models if models[x].role}
     baseline_loss, baseline_price = choice.baseline_alone()
     return records.RouterRecord(
         loss_name="logged" if logged else "zero_one",

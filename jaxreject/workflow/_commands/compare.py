@@ -83,16 +83,13 @@ def compare(
     check_folder(out)
     if features is not None and not learn:
         raise ValueError("only a learned score uses features; leave out --features or --no-learn")
-    if per_class and groups is not None:
-        raise ValueError("give --groups or --per-class, not both")
     given = {"model": model, "labels": labels, "reference": reference, "features": features}
     given |= {"weights": weights, "groups": groups, "costs": costs}
     data = loading.load(given | _extra_inputs(extra), options)
     rows, key = data.rows(), jax.random.key(seed)
     policy, judged_by = rows.policy(lam, loss), rows.judged_by or ""
     rows.require("compare", "losses")
-    if per_class and not rows.model.predicts:
-        raise ValueError("--per-class needs the log's predictions; add the role prediction")
+    rows.check_per_class(per_class, groups)
 
     entries = {
         x: y for x, y in _catalogue.available(rows.at_hand).items() if learn or not learns(x)
@@ -116,10 +113,8 @@ def compare(
     for_cascade = min(winners, key=lambda x: sum(cascade_loss[x].values()), default=None)
     recommended, recommendation = advice.recommend(scores, alike, for_cascade)
 
-    shown, warnings = (
-        only(scored.scores, [x for x in scores if x not in alike]),
-        list(data.warnings),
-    )
+    shown = only(scored.scores, [x for x in scores if x not in alike])
+    warnings = list(data.warnings)
     if any(map(learns, entries)) and not trained:
         warnings.append(f"no score was learned: that needs {_learned.LEAST_ROWS} usable rows")
     warnings += advice.about_predictions(scored, judged_by) + advice.about_missing(shown)

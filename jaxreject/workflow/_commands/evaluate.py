@@ -12,6 +12,7 @@ import numpy as np
 from jaxreject._core import inference
 from jaxreject._core.choices import LOSSES
 from jaxreject._core.groups import Groups
+from jaxreject.cascades._cascade import Cascade, only, walk_while_known
 from jaxreject.metrics import _summary
 from jaxreject.metrics._breakdown import Decided
 from jaxreject.monitoring._claims import Claim, contradictions
@@ -161,7 +162,7 @@ def _of_rejector(rejector: Rejector, data: Dataset) -> _Outcomes:
     score, (prediction, error, loss) = scored.scores[name], scored.model
     rejected, bounded, drifts, warnings = apply.verdicts(rejector, rows, prediction, score)
 
-    claims: list[Claim] | None = []
+    claims: list[Claim] | None = None if target.is_certified else []
     by_reference = record.judged_by == "reference"
     same_loss = (record.loss, by_reference) == (
         loss_name(rows, judge),
@@ -172,12 +173,10 @@ def _of_rejector(rejector: Rejector, data: Dataset) -> _Outcomes:
     elif (target.risk or target.miss_rate) and not same_loss:
         cure = "the labels or grades that it was fitted with"
         cure = "--reference and no labels" if by_reference else cure
-        claims = None
         warnings.append(f"the certificate is about another loss, so it was not tested; give {cure}")
     elif target.risk:
         claims = [Claim("the risk", loss, ~rejected, target.risk, float(worst(judge)))]
     elif target.miss_rate and (scored.truth is None or error is None):
-        claims = None
         warnings.append("the miss rate was not tested, as that needs --labels")
     elif target.miss_rate:
         tested = []
@@ -232,11 +231,19 @@ def _of_router(router: Router, data: Dataset) -> _Outcomes:
             losses[:, i] = np.where(progress.known[:, i], wrong, np.nan)
         elif model and model.is_graded:
             losses[:, i], judged_by = column.loss, "log" if data.labels is None else "labels"
-    kept = losses[np.arange(count), progress.answered_by]
-    loss = None if np.isnan(kept).any() else kept
+
+    def loss_of(cascade: Cascade) -> np.ndarray | None:
+        answered_by, _, wanted = walk_while_known(cascade, progress.outputs, progress.known)
+        kept = losses[np.arange(count), answered_by]
+        return None if (wanted >= 0).any() or np.isnan(kept).any() else kept
+
+    # As at fit, a row on which the baseline has no answer to agree with is left out.
+    loss = loss_of(router.cascade)
+    counted = truth >= 0 if truth is not None and judged_by == "reference" else True
 
     claims: list[Claim] | None = None
     target, name = record.target, record.baseline
+    alone = only(router.names.index(name), progress.outputs.score)
     bound = (target.within if target.risk is None else target.risk) or 0.0
     if loss is None:
         if judged_by == "labels" and not np.isnan(losses[:, :-1]).all():
@@ -250,8 +257,8 @@ def _of_router(router: Router, data: Dataset) -> _Outcomes:
             f"the certificate is about agreement with {name}; to test it, leave out --labels"
         )
     elif target.risk is not None or judged_by == "reference":
-        claims = [Claim("the risk", loss, True, bound)]
-    elif np.isnan(floor := losses[:, router.names.index(name)]).any():
+        claims = [Claim("the risk", loss, counted, bound)]
+    elif (floor := loss_of(router.cascade._replace(rule=alone))) is None:
         warnings.append(
             f"the certificate was not tested, as that needs {name}'s output on every row"
         )
@@ -264,7 +271,7 @@ def _of_router(router: Router, data: Dataset) -> _Outcomes:
     frontier = [[x.price for x in record.frontier], [x.loss for x in record.frontier]]
     return _Outcomes(
         Decided(
-            ~abstains[progress.answered_by], True, loss, loss if zero_one else None, data.weights
+            ~abstains[progress.answered_by], counted, loss, loss if zero_one else None, data.weights
         ),
         progress.price,
         data.labels,

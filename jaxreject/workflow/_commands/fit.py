@@ -195,7 +195,7 @@ def _record(
         weighted=rows.weights is not None,
         missed=dict(target.classes) if target.classes and not is_log else UNSET,
         inputs=rows.data.inputs(named=False),
-        score_range=(is_log and advice.finite_range(score)) or UNSET,
+        score_range=(is_log and _drift.finite_range(score)) or UNSET,
         coverage=overall["coverage"],
         risk=overall.get("risk"),
         accuracy=scored.accuracy(model),

@@ -5,14 +5,16 @@ from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
+from jaxreject.cascades import Stages
 from jaxreject.cascades._cascade import needs_prediction, walk_while_known
+from jaxreject.cascades._columns import Column, side_by_side
 from jaxreject.monitoring import _drift
 from jaxreject.workflow._formats.arrays import NoRows
 from jaxreject.workflow._formats.writing import check_file, write_csv
 from jaxreject.workflow._inputs import alignment, answers, loading, stages
 from jaxreject.workflow._inputs.dataset import Dataset
 from jaxreject.workflow._inputs.spec import ReadOptions
-from jaxreject.workflow._inputs.stages import ABSTAIN, Column
+from jaxreject.workflow._inputs.stages import ABSTAIN
 from jaxreject.workflow._reports import advice
 from jaxreject.workflow._results import Routes
 from jaxreject.workflow._saved.router import Router
@@ -22,6 +24,7 @@ class Progress(NamedTuple):
     """How far each row got. A stage is given by its position, and none by -1."""
 
     columns: list[Column]
+    outputs: Stages
     known: np.ndarray  # [rows, stages]: whose output is at hand
     answered_by: np.ndarray
     wanted: np.ndarray
@@ -106,10 +109,8 @@ def follow(router: Router, data: Dataset) -> Progress:
     count, record, warnings = data.kept.size, router._record, []
     columns, routed, known = [], [], []
     for stage in router._saved.stages:
-        key, column = (
-            stages.key(stage.name),
-            stages.column(data, stage.name, stage.price, stage.mean_price),
-        )
+        key = stages.key(stage.name)
+        column = stages.column(data, stage.name, stage.price, stage.mean_price)
         log = data.sources[key].log if key in data.models else None
         if log and stage.mean_price is not None and "price" not in log.values:
             warnings.append(f"{stage.name} was fitted with a price for each row; its mean is used")
@@ -129,7 +130,7 @@ def follow(router: Router, data: Dataset) -> Progress:
         columns.append(column)
         known.append(data.known.get(key, np.full(count, stage.kind == ABSTAIN)))
     at_hand, features = np.stack(known, -1), data.features
-    outputs = stages.side_by_side(routed, features[:] if features else None)
+    outputs = side_by_side(routed, features[:] if features else None)
     answered_by, turn, wanted = walk_while_known(router.cascade, outputs, at_hand)
     price = sum(np.where(x > 0, y.price, 0) for x, y in zip(turn.T, columns, strict=True))
 
@@ -158,7 +159,7 @@ def follow(router: Router, data: Dataset) -> Progress:
     drifts = list(map(str, drift.changes))
     warnings += advice.about_drift(drifts)
     return Progress(
-        columns, at_hand, answered_by, wanted, turn, np.asarray(price), drifts, warnings
+        columns, outputs, at_hand, answered_by, wanted, turn, np.asarray(price), drifts, warnings
     )
 
 

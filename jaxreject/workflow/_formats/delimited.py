@@ -5,7 +5,7 @@ Each line is the header, a row, blank, or reported as skipped.
 
 import dataclasses
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from jaxreject.workflow._formats import plaintext
 from jaxreject.workflow._formats.arrays import NoRows
+from jaxreject.workflow._formats.opening import Hints
 from jaxreject.workflow._formats.plaintext import (
     HEAD_RECORDS,
     Dialect,
@@ -38,23 +39,14 @@ class Layout(NamedTuple):
 class _File(NamedTuple):
     name: str
     text: str
-    is_title: Callable[[str], bool]
-    fitted: Collection[str]
-    header: bool | None
-    decimal: str | None
+    hints: Hints
 
 
-def read(
-    path: Path,
-    is_title: Callable[[str], bool],
-    fitted: Collection[str],
-    header: bool | None,
-    decimal: str | None,
-) -> list[Table]:
+def read(path: Path, hints: Hints) -> list[Table]:
     """Every way to read the file, the likeliest first; the other inputs' row counts choose."""
-    file = _File(str(path), plaintext.decode(path), is_title, fitted, header, decimal)
+    file = _File(str(path), plaintext.decode(path), hints)
     named_csv = bool({".csv", ".tsv"} & {x.lower() for x in path.suffixes})
-    separator = plaintext.find_separator(file.name, file.text, named_csv, decimal)
+    separator = plaintext.find_separator(file.name, file.text, named_csv, hints.decimal)
     try:
         tables, joined = _read(file, Dialect(separator))
     except StrayQuote as error:
@@ -90,11 +82,11 @@ def _read_literally(file: _File, separator: str) -> list[Table]:
 def _read(file: _File, written: Dialect) -> tuple[list[Table], int | None]:
     """The readings, and the line of a quoted cell that may have swallowed rows."""
     head = plaintext.head(file.name, file.text, written)
-    layout = _find_layout(file.name, head, file.is_title, file.fitted)
+    layout = _find_layout(file.name, head, file.hints)
     values = [
         x for line, row in head if line >= layout.first and len(row) == layout.width for x in row
     ]
-    mark = plaintext.decimal_mark(file.name, values, written.separator, file.decimal)
+    mark = plaintext.decimal_mark(file.name, values, written.separator, file.hints.decimal)
     grid = plaintext.grid(file.name, file.text, written, layout.width)
     tables = []
     for start, warning in _starts(file.name, layout):
@@ -160,7 +152,7 @@ def _readings(table: Table, layout: Layout, file: _File) -> list[Table]:
     optional = table.lines[is_empty(table.columns) | hashed]
     tables = [table]
     if not table.names:
-        tables = _by_first_row(table, layout.numeric, file.header, file.is_title)
+        tables = _by_first_row(table, layout.numeric, file.hints)
     tables = [y for x in tables for y in _by_repeated_header(x)]
     if optional.size:
         tables += [_without(x, optional) for x in tables]
@@ -192,10 +184,7 @@ def _joins_rows(raw: str, separator: str, layout: Layout) -> bool:
     )
 
 
-def _find_layout(
-    name: str, head: list[Record], is_title: Callable[[str], bool], fitted: Collection[str]
-) -> Layout:
-    """`is_title` knows some cells of a header, and `fitted` are titles that are expected."""
+def _find_layout(name: str, head: list[Record], hints: Hints) -> Layout:
     width = plaintext.usual_width(head)
     if not width:
         raise NoRows(f"{name} holds no rows")
@@ -203,10 +192,10 @@ def _find_layout(
     numeric = _numeric_columns([x.cells for x in even], width)
 
     def known(record: Record) -> int:
-        return sum(is_title(x.strip()) or x.strip() in fitted for x in record.cells)
+        return sum(hints.is_title(x.strip()) or x.strip() in hints.fitted for x in record.cells)
 
     starts = (line for line, cells in even if _is_data([cells[i] for i in numeric]))
-    first = next(starts, 0) if numeric else _first_words(name, even, is_title, fitted)
+    first = next(starts, 0) if numeric else _first_words(name, even, hints)
     if not first:
         raise ValueError(f"{name} has no row of numbers")
     above = [x for x in head if x.line < first]
@@ -254,15 +243,13 @@ def _numeric_columns(rows: list[list[str]], width: int) -> list[int]:
     return [i for i in range(width) if is_numeric(i)]
 
 
-def _first_words(
-    name: str, even: list[Record], is_title: Callable[[str], bool], fitted: Collection[str]
-) -> int:
+def _first_words(name: str, even: list[Record], hints: Hints) -> int:
     """In a table without numbers, only a known title shows the header."""
     plain = [x for x in even if not is_hashed(x.cells[0])] or even
     alone = len(even) == 1
     for line, cells in plain[: min(10, len(even) - 1) or 1]:
         titles = [x.strip() for x in cells]
-        if any(map(is_title, titles)) or (fitted and set(fitted) <= set(titles)):
+        if any(map(hints.is_title, titles)) or (hints.fitted and set(hints.fitted) <= set(titles)):
             return line + 1
     if alone and len(even[0].cells) > 1:
         raise NoRows(f"{name} has no row of numbers")
@@ -304,12 +291,10 @@ def _titles(cells: list[str], width: int) -> list[str] | None:
     return cells if len(cells) == width and any(cells[width > 1 :]) else None
 
 
-def _by_first_row(
-    table: Table, numeric: list[int], header: bool | None, is_title: Callable[[str], bool]
-) -> list[Table]:
+def _by_first_row(table: Table, numeric: list[int], hints: Hints) -> list[Table]:
     """For a table whose first row looks like the others, but may be a header."""
     assert table.lines is not None
-    first, later = _head(table)
+    (first, later), header = _head(table), hints.header
     headed = dataclasses.replace(
         table, names=first, columns=[x[1:] for x in table.columns], lines=table.lines[1:]
     )
@@ -322,7 +307,7 @@ def _by_first_row(
     stands_out = whole and bool(later) and not any(map(_is_whole, rest))
     if later and first[0] == "" and len(first) > 1 and all(map(_is_whole, first[1:])):
         return [headed] if header is not False else [table]  # pandas' index and numbered header
-    named = any(map(is_title, words)) and (numbered or stands_out)
+    named = any(map(hints.is_title, words)) and (numbered or stands_out)
     unlike = numbered and len(values) > 2 and not all(map(_is_whole, rest))
     if header is None and (named or unlike):
         return [headed, table]

@@ -41,7 +41,7 @@ class Located(NamedTuple):
 def _read_delimited(path: Path, hints: Hints) -> Opened:
     from jaxreject.workflow._formats import delimited, records
 
-    tables = delimited.read(path, *hints)
+    tables = delimited.read(path, hints)
     return [dataclasses.replace(x, columns=[*map(records.with_lists, x.columns)]) for x in tables]
 
 
@@ -55,6 +55,7 @@ def _read_json(path: Path, hints: Hints) -> Opened:
 
 
 # A new format is one reader, and its suffix here. Those that need Arrow import it when called.
+# Parquet and .npy may come in shards, so `from_files` opens those itself.
 _BINARY_READERS: dict[str, Callable[[Path], Opened]] = {
     ".npy": arrays.read_npy,
     ".npz": arrays.read_npz,

@@ -36,6 +36,9 @@ def arranged(
         return _lone(source, titles, label_base, owner or _NOBODY)
     elif titles:
         _check_ordered(source, "--classes names none of them")
+        own = source.titles
+        if own and not _is_counting(own) and set(names.keys(own)) == set(names.keys(titles)):
+            source = _by_name(source, own, titles, "--classes")
         source = _titled(source, titles)
     return _matched(source, owner) if owner else source
 
@@ -251,18 +254,14 @@ def _from_names(
 ) -> np.ndarray:
     written, inverse = np.unique(np.char.strip(values), return_inverse=True)
     titles, distinct = model.titles or (), set(map(names.folded, written)) - {"", str(ignore)}
-    exact: dict[str, int] = {str(ignore): IGNORED} if ignore is not None else {}
     loose = {"false": 0, "true": 1} if model.classes == 2 else {}
-    if len(titles) == model.classes:
-        for spelling in (names.classes(titles), titles):
-            exact |= {x: i for i, x in enumerate(spelling)}
-            if len(set(map(names.folded, spelling))) == len(spelling):
-                loose |= {names.folded(x): i for i, x in enumerate(spelling)}
-    elif titles and len(distinct) == 2:  # one column, named after its class
+    if len(titles) == 1 and len(distinct) == 2:  # one column, named after its class
         positive = [x for x in distinct if names.names_class(titles[0], x)]
         if positive:
             loose = {x: int((x == positive[0]) == model.column_class) for x in distinct}
-    indices = np.array([exact.get(x, loose.get(names.folded(x), -2)) for x in written])[inverse]
+    indices = names.find(written, titles if len(titles) == model.classes else ())
+    indices = np.where(indices < 0, [loose.get(names.folded(x), -2) for x in written], indices)
+    indices = np.where((written == str(ignore)) & (ignore is not None), IGNORED, indices)[inverse]
     if (indices == -2).any():
         numeric = np.char.isdigit(values)
         odd = (indices == -2) & ~numeric if numeric.mean() > 0.5 else indices == -2

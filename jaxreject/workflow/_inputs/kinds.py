@@ -15,8 +15,28 @@ def find(source: Source, keep: np.ndarray, option: str, warnings: list[str]) -> 
     """The kind of the kept rows. `option` is the flag that overrides it."""
     summary = _summarise(source, keep)
     if not summary[0].size:
-        raise ValueError(f"{source.name} has no row without NaN")
-    return _detect(source, summary, option, warnings)
+        raise ValueError(f"{source.name} has no row without NaN, or holds only zeros")
+    return _checked(source, summary, option, warnings)
+
+
+def _checked(source: Source, summary: list[np.ndarray], option: str, warnings: list[str]) -> str:
+    index, low, high, total, whole, _ = summary
+    if source.width == 1:
+        return _detect_column(source, low.min(), high.max(), bool(whole.all()), option, warnings)
+    kind, miss = _resemblance(summary)
+    if kind in ("probabilities", "percentages") and (miss > SUM_SLACK).any():
+        odd = np.argmax(miss > SUM_SLACK)
+        raise ValueError(
+            f"{source.place(index[odd])}: the file looks like probabilities, but this row sums "
+            f"to {total[odd]:.4g} with least value {low[odd]:.4g}; check that classes are "
+            f"columns, or give {option} probabilities to renormalise, or {option} logits"
+        )
+    if kind == "logits" and low.min() >= -ROUNDING:
+        warnings.append(
+            f"{source.name} was read as logits, though no value is negative; if it holds "
+            f"weights or votes, give {option} counts"
+        )
+    return kind
 
 
 def looks_like(source: Source, keep: np.ndarray, kind: str) -> bool:
@@ -35,19 +55,21 @@ def confirm(
     """The kind of new rows, which must not contradict the one that the `owner` was fitted on."""
     summary = _summarise(source, keep)
     low, high = summary[1:3]
-    if not low.size or (source.width > 1 and not ((low != 0) | (high != 0)).any()):
+    if not low.size:
         return fitted
     if source.width == 1:
         unit = fitted in ("logits", "percentages") and low.min() >= 0 and high.max() <= 1
         seen, sure = "probabilities" if unit else fitted, low.size >= ENOUGH_ROWS
     elif fitted not in LOGARITHMIC:
-        seen, sure = _detect(source, summary, option, []), True
+        seen, sure = _checked(source, summary, option, []), True
         # Probabilities, percentages and votes all mean the same once they are renormalised.
         seen = seen if seen in LOGARITHMIC else fitted
     else:
-        seen, sure = _unlike_logits(summary)
+        seen, miss = _resemblance(summary)
+        sure = low.size >= (_FEW if np.median(miss) <= SUM_SLACK else ENOUGH_ROWS)
         if seen in LOGARITHMIC:
-            return seen if sure else fitted
+            return seen if sure and seen != "logits" else fitted
+        sure = sure or miss.max() < 1e-3
     message = (
         f"{source.name} looks like {seen}, but {owner} was fitted on {fitted}; say which it "
         f"is with {option}"
@@ -59,60 +81,19 @@ def confirm(
     return fitted
 
 
-def _unlike_logits(summary: list[np.ndarray]) -> tuple[str, bool]:
-    """What the rows look like, and whether logits could hardly look so by chance."""
+def _resemblance(summary: list[np.ndarray]) -> tuple[str, np.ndarray]:
+    """The kind that the rows are most like, and how far each is from summing as it should."""
     _, low, high, total, whole, log_total = summary
-    filled = (low != 0) | (high != 0)
-    rows, total = int(filled.sum()), total[filled]
-    if (np.abs(log_total) <= SUM_SLACK).all():
-        return "log-probabilities", rows >= _FEW
-    if (low < -ROUNDING).any():
-        return "logits", False
-    for kind, unit in (("probabilities", 1), ("percentages", 100)):
-        miss = np.abs(total / unit - 1)
-        if (miss <= SUM_SLACK).mean() > 0.5:
-            return kind, bool(rows >= _FEW or miss.max() < 1e-3)
-    if whole.all():
-        return "counts", rows >= ENOUGH_ROWS
-    return (
-        ("probabilities", rows >= ENOUGH_ROWS) if high.max() <= 1 + ROUNDING else ("logits", False)
-    )
-
-
-def _detect(source: Source, summary: list[np.ndarray], option: str, warnings: list[str]) -> str:
-    index, low, high, total, whole, log_total = summary
-    if source.width == 1:
-        return _detect_column(source, low.min(), high.max(), bool(whole.all()), option, warnings)
-    # A row of zeros is padding, or an item without votes, and says nothing of the kind.
-    filled = (low != 0) | (high != 0)
-    if not filled.any():
-        raise ValueError(f"{source.name} holds only zeros")
-    index, low, high, total, whole = (x[filled] for x in (index, low, high, total, whole))
     signless = low >= -ROUNDING
-    unit = signless & (np.abs(total - 1) <= SUM_SLACK)
-    if unit.all():
-        return "probabilities"
-    if signless.all() and whole.all():
-        return "counts"
-    hundred = signless & (np.abs(total - 100) <= 100 * SUM_SLACK)
-    if hundred.all():
-        return "percentages"
-    if (np.abs(log_total[filled]) <= SUM_SLACK).all():
-        return "log-probabilities"
-    fits = unit if unit.sum() >= hundred.sum() else hundred
-    if fits.mean() > 0.5 or (signless.all() and high.max() <= 1 + ROUNDING):
-        odd = np.argmin(fits)
-        raise ValueError(
-            f"{source.place(index[odd])}: the file looks like probabilities, but this row sums "
-            f"to {total[odd]:.4g} with least value {low[odd]:.4g}; check that classes are "
-            f"columns, or give {option} probabilities to renormalise, or {option} logits"
-        )
-    if signless.all():
-        warnings.append(
-            f"{source.name} was read as logits, though no value is negative; if it holds "
-            f"weights or votes, give {option} counts"
-        )
-    return "logits"
+    unit, hundred = (np.where(signless, np.abs(total / x - 1), np.inf) for x in (1, 100))
+    if (np.abs(log_total) <= SUM_SLACK).all():
+        return "log-probabilities", np.abs(log_total)
+    if signless.all() and whole.all() and (unit > SUM_SLACK).any():
+        return "counts", np.minimum(unit, hundred)
+    if np.mean(hundred <= SUM_SLACK) > 0.5:
+        return "percentages", hundred
+    bounded = signless.all() and high.max() <= 1 + ROUNDING
+    return "probabilities" if bounded or np.mean(unit <= SUM_SLACK) > 0.5 else "logits", unit
 
 
 def to_logits(source: Source, kind: str, picked: Picked) -> np.ndarray:
@@ -135,7 +116,9 @@ def _summarise(source: Source, keep: np.ndarray) -> list[np.ndarray]:
         with np.errstate(all="ignore"):
             x = x.astype(np.float32, copy=False)
             low, high, total = x.min(-1), x.max(-1), x.sum(-1)
-            use = keep[span] & ~np.isnan(low) & ((high > -np.inf) | (source.width == 1))
+            # A row of zeros is padding, or an item without votes, and says nothing of the kind.
+            filled = (high > -np.inf) & ((low != 0) | (high != 0))
+            use = keep[span] & ~np.isnan(low) & (filled | (source.width == 1))
             signed = (low[use] < -ROUNDING).any()
             whole = np.zeros_like(use) if signed else (x == np.round(x)).all(-1)
             log_total = high if (high[use] > SUM_SLACK).all() else np.log(np.exp(x).sum(-1))

@@ -101,20 +101,9 @@ def as_kind(listed: Source, kind: str | None) -> Source:
 
 
 def find(wanted: Sequence[str], titles: Sequence[str]) -> np.ndarray:
-    """Where each name stands among the titles, or -1. Letter case counts only if it must."""
-    position: dict[str, int] = {}
-    for spelling in (names.classes(titles), titles):
-        position |= {x: i for i, x in enumerate(spelling)}
-    loose = {names.folded(x): i for x, i in position.items()}
-    loose = loose if len(set(loose.values())) == len(titles) else {}
-    short = names.classes(wanted)
-    return np.array(
-        [
-            position.get(x, loose.get(names.folded(x), position.get(y, -1)))
-            for x, y in zip(wanted, short, strict=True)
-        ],
-        np.int64,
-    )
+    """Where each name stands among the titles, with or without the words that all share; or -1."""
+    whole = names.find(wanted, titles)
+    return np.where(whole < 0, names.find(names.classes(wanted), titles), whole)
 
 
 def about_mass(listed: Source) -> list[str]:

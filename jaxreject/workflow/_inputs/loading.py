@@ -360,8 +360,8 @@ def _extra_score(source: Source, anchor: Source) -> np.ndarray:
     """A user's score as ranks, which keep every digit of its order in float32."""
     source.check_one_a_row(anchor)
     log = source.log or logs.from_column(source, "score").log
-    if log is None or not _logs.score_role(log.values):
+    if log is None or not (role := _logs.score_role(log.values)):
         raise ValueError(f"{source.name} needs the role confidence or score")
-    values = -log.values["confidence"] if "confidence" in log.values else log.values["score"]
+    values = _logs.logged(log.values, role, np.float64)
     ranks = np.unique(values, return_inverse=True)[1]
     return np.where(np.isfinite(values), ranks, values).astype(np.float32)

@@ -4,7 +4,9 @@ import fnmatch
 import itertools
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+
+import numpy as np
 
 from jaxreject.policies._logs import ROLES, check_roles
 
@@ -117,6 +119,14 @@ def keys(titles: Sequence[str]) -> list[str]:
     short = list(map(str, numbers(titles) or classes(titles)))
     simple = list(map(folded, short))
     return simple if len(set(simple)) == len(simple) else short
+
+
+def find(wanted: Iterable[str], titles: Sequence[str]) -> np.ndarray:
+    """Where each name stands among the titles, or -1. Letter case counts only if it must."""
+    exact = {x: i for spelling in (classes(titles), titles) for i, x in enumerate(spelling)}
+    loose = {folded(x): i for x, i in exact.items()}
+    loose = loose if len(set(loose.values())) == len(titles) else {}
+    return np.array([exact.get(x, loose.get(folded(x), -1)) for x in wanted], np.int64)
 
 
 def numbers(titles: Sequence[str] | None) -> list[int] | None:

@@ -115,12 +115,12 @@ def _from_arrays(opened: Lazy | Archive, request: Request, stem: str) -> Source:
     else:
         source = Source.of(opened.pick(key), called=key or "")
 
-    id_key, has_ids = request.id_column or "id", source.log or request.purpose == "stage"
-    if isinstance(opened, Archive) and has_ids and id_key in opened.keys:
+    if isinstance(opened, Archive) and (id_key := request.id_column or "id") in opened.keys:
         ids = opened.pick(id_key).whole().ravel()
-        if ids.size != source.rows:
+        if ids.size == source.rows:
+            source = dataclasses.replace(source, ids=ids.astype(str).astype(object))
+        elif source.log or request.purpose == "stage" or request.id_column:
             raise ValueError(f"{opened.name} needs one {id_key} for each of its {source.rows} rows")
-        source = dataclasses.replace(source, ids=ids.astype(str).astype(object))
     if fitted and fitted.score_role and not source.log and source.width == 1:
         return logs.from_column(source, fitted.score_role)
     return source

@@ -1,13 +1,12 @@
 """The stages that a user names, and each one's outputs as a column of what a cascade takes."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
-import jax
 import numpy as np
 
-from jaxreject.cascades import Stages
+from jaxreject.cascades._columns import Column
 from jaxreject.policies._policy import Policy
 from jaxreject.policies._scoring import score_rows
 from jaxreject.workflow._inputs import logs
@@ -16,18 +15,6 @@ from jaxreject.workflow._inputs.dataset import Dataset
 ABSTAIN = "abstain"
 _SCORE = "error_log_odds"  # of a stage that gives every class
 _DEAREST = 1e30  # sums of prices must fit in float32
-
-
-class Column(NamedTuple):
-    """One stage on each row. `score` is NaN where the call failed, and `prediction` -1."""
-
-    score: np.ndarray
-    prediction: np.ndarray | None
-    price: np.ndarray
-    loss: np.ndarray | None
-
-    def at(self, rows: np.ndarray) -> "Column":
-        return jax.tree.map(lambda x: x[rows], self)
 
 
 def key(name: str) -> str:
@@ -97,17 +84,3 @@ def column(data: Dataset, name: str, unit: float, usual: float | None = None) ->
         prices,
         None if loss is None else on_all_rows(loss, np.nan),
     )
-
-
-def side_by_side(columns: Sequence[Column], features: np.ndarray | None) -> Stages:
-    """In float32 whatever JAX's setting, so that a saved cascade routes alike everywhere."""
-    predicts = any(x.prediction is not None for x in columns)
-    said = [np.full(x.score.size, -1) if x.prediction is None else x.prediction for x in columns]
-    prediction = np.stack(said, -1, dtype=np.float32)
-    with np.errstate(over="ignore"):
-        return Stages(
-            np.stack([x.score for x in columns], -1, dtype=np.float32),
-            np.stack([x.price for x in columns], -1, dtype=np.float32),
-            np.where(prediction == -1, np.float32("nan"), prediction) if predicts else None,
-            features,
-        )

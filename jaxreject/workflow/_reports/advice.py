@@ -8,10 +8,11 @@ import numpy as np
 from jaxreject._core import inference
 from jaxreject._core.groups import Groups
 from jaxreject._core.text import shortened
+from jaxreject.cascades._columns import Column, is_unrelated
 from jaxreject.metrics._breakdown import Decided
+from jaxreject.monitoring._drift import far_outside
 from jaxreject.policies._comparing import ScoreFigures, verdict
 from jaxreject.policies._scoring import Scored
-from jaxreject.workflow._inputs.stages import Column
 
 _MOST_NAMED = 6
 
@@ -132,21 +133,12 @@ def about_direction(scores: Mapping[str, np.ndarray], loss: np.ndarray | None) -
 
 def about_range(score: np.ndarray, fitted: Sequence[float] | None) -> list[str]:
     """A log has any scale, so a change of scale shows only against the scores that were fitted."""
-    if not fitted or not score.size:
-        return []
-    low, high = fitted
-    outside = (score < low - (high - low) / 2) | (score > high + (high - low) / 2)
-    if outside.mean() <= 0.5:
+    if not fitted or (far := far_outside(score, *fitted)) <= score.size / 2:
         return []
     return [
-        f"{outside.sum()} of {score.size} scores lie far outside the fitted range, {low:.4g} to "
-        f"{high:.4g}; is the log on the same scale?"
+        f"{far} of {score.size} scores lie far outside the fitted range, {fitted[0]:.4g} to "
+        f"{fitted[1]:.4g}; is the log on the same scale?"
     ]
-
-
-def finite_range(score: np.ndarray) -> list[float] | None:
-    finite = score[np.isfinite(score)]
-    return [float(finite.min()), float(finite.max())] if finite.size else None
 
 
 def about_drift(changes: list[str]) -> list[str]:
@@ -191,12 +183,12 @@ def about_new_groups(groups: Groups, thresholds: list[float | None], kind: str) 
     return warnings
 
 
-def about_cap(released: int, missing: int, most: int, certified: bool) -> list[str]:
+def about_cap(released: int, score: np.ndarray, most: int, certified: bool) -> list[str]:
     warnings = []
     if released:
         void = ", which voids its guarantee" if certified else ""
         warnings.append(f"--max-rejected accepts {released} rows that the rejector would not{void}")
-    if missing > most:
+    if (missing := np.isnan(score).sum()) > most:
         warnings.append(f"{missing} rows have no score, and stay rejected despite --max-rejected")
     return warnings
 
@@ -212,7 +204,7 @@ def about_stages(
         for name, rows in answered.items()
         if not rows.all()
     ]
-    if odd := [name for name in columns if _is_unrelated(name, columns, labels)]:
+    if odd := [name for name in columns if is_unrelated(name, columns, labels)]:
         warnings.append(
             f"{' and '.join(odd)} {'looks' if len(odd) == 1 else 'look'} misaligned, matching the "
             "other inputs only at chance level; are the rows in the same order? A model that only "
@@ -227,18 +219,3 @@ def about_stages(
 def listed(names: Sequence[str]) -> str:
     more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
     return ", ".join(shortened(names[:_MOST_NAMED], 60).values()) + more
-
-
-def _is_unrelated(name: str, columns: Mapping[str, Column], labels: np.ndarray | None) -> bool:
-    own, others = columns[name], [x for other, x in columns.items() if other != name]
-    rows = ~np.isnan(own.score)
-    truths = [x.prediction for x in others if x.prediction is not None]
-    truths = truths if labels is None else [labels]
-    if own.prediction is not None and truths:
-        said, score = own.prediction[rows], own.score[rows]
-        varied = [x[rows] for x in truths if np.ptp(x[rows]) and np.ptp(said)]
-        return bool(varied) and all(inference.agree_by_chance(said, x, score) for x in varied)
-    losses = [x.loss for x in others if x.loss is not None]
-    if own.loss is None or not losses:
-        return False
-    return inference.are_uncorrelated(own.loss[rows].astype(float), np.mean(losses, 0)[rows])

@@ -68,7 +68,7 @@ def recommendation(router: Router) -> str:
     called = {name: x.called for name, x in fitted.stages.items() if x.called}
     used = sorted(called, key=lambda name: -called[name])  # a chain's own order
     if used == [baseline]:
-        return f"Use {baseline} alone: nothing cheaper was result that meets the target."
+        return f"Use {baseline} alone: nothing cheaper was found that meets the target."
     who = f"{used[0]} alone" if len(used) == 1 else f"the cascade of {', '.join(used)}"
     own, theirs = _figure(fitted, fitted.loss), _figure(fitted, fitted.baseline_loss)
     return (

@@ -286,14 +286,14 @@ def evaluation_advice(result: Evaluation, kind: str) -> str:
     if result.drift:
         return f"Fit this {kind} again, or keep watching it: these rows differ from those at fit."
     if result.risk is None:
-        return f"No drift was parts, but these rows cannot show this {kind}'s risk."
+        return f"No drift was found, but these rows cannot show this {kind}'s risk."
     if result.contradicted is False and "delta" in result.target:
-        return f"Keep this {kind}: no drift was parts, and its certificate is not contradicted."
-    return f"No drift was parts: keep this {kind} if the figures below meet your needs."
+        return f"Keep this {kind}: no drift was found, and its certificate is not contradicted."
+    return f"No drift was found: keep this {kind} if the figures below meet your needs."
 
 
 def evaluation_verdict(result: Evaluation) -> list[str]:
-    lines = [f"Drifted: {x}" for x in result.drifts] or ["No drift was parts in the outputs."]
+    lines = [f"Drifted: {x}" for x in result.drifts] or ["No drift was found in the outputs."]
     lines += [f"Contradicted: {x}" for x in result.contradictions[:_SHOWN]]
     if result.judged_by is None:
         lines.append("Without labels the risk is unknown, and can change with no drift to see.")

@@ -1,6 +1,6 @@
 """The record of a fit: its target, its figures, and what new rows are checked against.
 
-No decision depends on it. Every field has a default, for files that were saved without it.
+Every field has a default, for files that were saved without it.
 """
 
 from typing import Annotated, Literal, TypedDict
@@ -33,6 +33,10 @@ class Target(Struct, frozen=True, omit_defaults=True):
     miss_rate: dict[str, float] | None = None
     delta: float | None = None
     max_weight: float | None = None
+
+    @property
+    def is_certified(self) -> bool:
+        return bool(self.delta or self.risk or self.miss_rate)
 
 
 class RejectorRecord(Struct):

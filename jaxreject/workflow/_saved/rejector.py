@@ -115,7 +115,7 @@ class Rejector:
             policy: It reads logits, or a log.
 
         Returns:
-            The rejector. It has no record of a fit, so `evaluate` tests no certificate or drift.
+            The rejector. It has no figures of a fit, so `evaluate` tests no certificate or drift.
         """
         kind = LOG if policy.role else "logits"
         models = {"model": ModelSpec(kind, roles={policy.role: None} if policy.role else {})}
@@ -363,7 +363,7 @@ def assemble(
 ) -> Rejector:
     """`groups` names each of the policy's thresholds, or is None for one to leave out."""
     model, reference = spec.models["model"], spec.models.get("reference")
-    is_log, fitted = model.kind == LOG, {}
+    is_log, fitted = model.kind == LOG, {"loss": policy.loss}
     if record is not None:
         fitted = msgspec.to_builtins(
             schemas.RejectorFitted2(

@@ -10,12 +10,12 @@ from typing import Annotated, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
+from jaxreject._core.choices import Kind
 from jaxreject.workflow._saved.records import RejectorRecord, RouterRecord
 
 VERSION = 2  # the one that is written
 _LARGEST = sys.float_info.max
 _Weight = Annotated[float, Meta(ge=-3.5e38, le=3.5e38)]
-_Kind = Literal["logits", "log-probabilities", "probabilities", "percentages", "counts"]
 _Threshold = Annotated[float, Meta(ge=-_LARGEST, le=_LARGEST)] | Literal["inf", "-inf"]
 _Classes = Annotated[int, Meta(ge=2)]
 _Lam = Annotated[float, Meta(gt=1, le=_LARGEST)]
@@ -54,8 +54,8 @@ class Format2(Struct, forbid_unknown_fields=True):
     score: str
     threshold: _Threshold
     classes: _Classes | None
-    kind: Literal[_Kind, "log"]
-    reference_kind: _Kind | None
+    kind: Literal[Kind, "log"]
+    reference_kind: Kind | None
     lam: _Lam
     temperature: _Temperature
     fitted: RejectorFitted2
@@ -81,7 +81,7 @@ class Stage(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
 
     name: Annotated[str, Meta(pattern=r"^[^+]+$")]
     price: Annotated[float, Meta(ge=0, le=1e30)]
-    kind: Literal[_Kind, "log", "abstain"]
+    kind: Literal[Kind, "log", "abstain"]
     log_columns: dict[_Role, str | None] = {}
     words: bool = False
     titles: list[str] | None = None

@@ -74,15 +74,15 @@ def saved(router, run):
 
 
 def test_the_command_says_what_it_chose_and_draws_it(run, saved):
-    code, out, err = run(
-        "cascade", *flags(), "--labels", "all.csv:label", "--out", "o.json", "--report", "report"
-    )
+    options = ["--within", "0.1", "--out", "o.json", "--report", "report"]
+    code, out, err = run("cascade", *flags(), "--labels", "all.csv:label", *options)
     assert code == 0 and "warning" not in err
     fitted = json.loads(Path("report/figures.json").read_text())
     for name, price in PRICES.items():
         accuracy = (FITTED[f"{name}_prediction"] == FITTED["label"]).mean()
         assert [name, f"{accuracy:.2%}", f"{price:g}"] in [x.split()[:3] for x in out.splitlines()]
-    assert f"at most 1 point below that of {fitted['baseline']}, with 95%" in out or "alone" in out
+    assert fitted["certified"] and fitted["price"] < fitted["baseline_price"]
+    assert f"at most 10 points below that of {fitted['baseline']}, with 95%" in out
     assert "held-out" in out and Path("report/frontier.png").stat().st_size > 10_000
     assert workflow.Router.load("o.json").fitted == fitted
 

@@ -3,12 +3,13 @@
 import json
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import special, stats
 
-from jaxreject import workflow
+from jaxreject import policies, workflow
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 
@@ -225,3 +226,50 @@ def test_a_cascade_s_labels_are_matched_by_name_or_refused(router):
         workflow.evaluate(router, labels=NAMES[labels], stage=logs)
     with pytest.raises(ValueError, match="--label-base"):
         workflow.evaluate(router, labels=labels + 1, stage=logs, label_base=1)
+
+
+def test_a_baseline_whose_call_failed_is_judged_with_its_fallback_as_at_fit():
+    rng = np.random.default_rng(0)
+    sure, failed = rng.random(2000), rng.random(2000) < 0.3
+    small = {"confidence": sure, "loss": np.where(sure > 0.5, 0.02, 0.6)}
+    large = {"loss": np.where(failed, np.nan, 0.02)}
+    stages = [("small", 1, small), ("large", 10, large)]
+    router = workflow.cascade(stages, within=0.02, baseline="large")
+    assert router.fitted["certified"]
+    assert workflow.evaluate(router, stage={"small": small, "large": large}).contradicted is False
+
+    worse = small | {"loss": np.full(2000, 0.6)}
+    result = workflow.evaluate(router, stage={"small": worse, "large": large})
+    kept = workflow.route(router, {"small": worse, "large": large}).answered_by == "small"
+    excess = (np.where(kept, 0.6, 0.02) - np.where(failed, 0.6, 0.02)).mean()
+    assert f"is {excess:.4g}, but" in result.contradictions[0]
+
+
+def test_rows_on_which_the_baseline_has_no_answer_do_not_count_as_agreeing():
+    rng = np.random.default_rng(0)
+    sure, truth = rng.random(2000), rng.integers(3, size=2000)
+    small = {"confidence": sure, "prediction": np.where(sure > 0.3, truth, (truth + 1) % 3)}
+    router = workflow.cascade(
+        [("small", 1, small), ("large", 10, {"prediction": truth})], within=0.05
+    )
+    answered = rng.random(2000) > 0.6
+    said = np.where(rng.random(2000) > 0.15, small["prediction"], (truth + 1) % 3)
+    large = {"prediction": np.where(answered, truth, np.nan)}
+    stages = {"small": small | {"prediction": said}, "large": large}
+    result, routes = workflow.evaluate(router, stage=stages), workflow.route(router, stages)
+    assert result.risk == pytest.approx((routes.prediction.astype(int) != truth)[answered].mean())
+    assert result.contradicted
+
+
+def test_a_policy_is_evaluated_by_its_own_loss():
+    logits, labels = np.array([[2.0, 0], [0, 1], [3, 0]]), np.array([0, 0, 0])
+    policy = policies.fit(logits, labels, key=jax.random.key(0), coverage=1.0, loss="brier")
+    result = workflow.evaluate(workflow.Rejector.from_policy(policy), logits, labels)
+    assert result.risk == pytest.approx(np.mean(2 / (1 + np.exp([2, -1, 3])) ** 2))
+
+
+def test_an_evaluation_without_drift_says_so(run):
+    logits = np.random.default_rng(0).normal(size=(300, 3))
+    np.save("m.npy", logits)
+    workflow.fit(logits, coverage=0.8, out="r.json")
+    assert "No drift was found in the outputs." in run("evaluate", "r.json", "m.npy")[1]

@@ -88,12 +88,15 @@ def test_a_full_disk_names_the_file(run, monkeypatch):
 def test_a_damaged_archive_is_named_wherever_the_damage_lies(save):
     save("m.npz", p=[[1.0, 0.0], [0.5, 0.5]])
     whole = Path("m.npz").read_bytes()
+    refused = 0
     for place in range(0, len(whole), 3):
         Path("m.npz").write_bytes(whole[:place] + bytes([whole[place] ^ 255]) + whole[place + 1 :])
         try:
             assert workflow.apply("r.json", "m.npz").rejected.tolist() == [False, True]
         except ValueError as error:
             assert "m.npz" in str(error)
+            refused += 1
+    assert refused > len(whole) / 6
 
 
 def test_a_built_sdist_holds_all_that_its_tests_read():

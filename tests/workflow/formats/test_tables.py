@@ -166,7 +166,10 @@ def test_any_table_gives_its_own_rows_or_a_message(seed):
     except ValueError as error:
         # Text without a byte order mark shows its encoding only if it starts with a plain letter.
         unmarked = encoding.endswith("e") and text.lstrip('"').startswith("œ")
-        assert ("m.csv, line" in str(error) and "quot" in str(error)) or unmarked
+        # A table that is written by the rules is refused only for a cell that holds a likely row.
+        doubtful = not by_rules or "x,0.5,0.5" in text
+        stray = doubtful and "m.csv, line" in str(error) and "quot" in str(error)
+        assert stray != (unmarked and "m.csv is binary" in str(error))
         return
     assert list(data.anchor.titles) == titles
     assert_allclose(data.anchor.whole(), values)

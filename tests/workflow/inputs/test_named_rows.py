@@ -185,3 +185,15 @@ def test_a_mapping_of_the_top_few_leaves_the_rest_at_0(run, scale):
 def test_empty_lists_are_named():
     with pytest.raises(ValueError, match=r"row 0 .* empty list"):
         workflow.apply(R, [{"labels": [], "scores": []}])
+
+
+def test_an_archive_is_joined_to_other_inputs_by_its_ids(tmp_path):
+    np.savez(tmp_path / "m.npz", id=["a", "b", "c"], logits=[[2.0, -1], [-1, 2], [-2, 1]])
+    (tmp_path / "y.csv").write_text("id,label\nc,1\nb,1\na,0\n")
+    assert workflow.compare(f"{tmp_path}/m.npz:logits", tmp_path / "y.csv").accuracy == 1
+
+
+def test_classes_that_a_header_names_in_another_order_keep_their_columns(tmp_path):
+    (tmp_path / "m.csv").write_text("dog,cat\n.9,.1\n.2,.8\n")
+    result = workflow.compare(tmp_path / "m.csv", ["dog", "cat"], classes=["cat", "dog"])
+    assert result.accuracy == 1
