@@ -129,7 +129,8 @@ def new_rows(rejector: Rejector, data: Dataset) -> FileRows:
 def verdicts(rejector: Rejector, rows: FileRows, prediction: Any, score: np.ndarray) -> Verdicts:
     """Which rows are rejected, and whether they are like those at fit."""
     record, each, kind = rejector._record, rejector.thresholds, rejector.grouped_by
-    predicted, class_names = rows.predicted(prediction), rows.data.class_names()
+    predicted = rows.predicted(prediction)
+    class_names = rows.data.class_names() if each or record.profile else {}
     warnings = advice.about_missing({score_name(rejector.score): score})
     warnings += advice.about_range(score, record.score_range or None)
     groups = slots = None
