@@ -27,6 +27,7 @@ from jaxreject import (
     surrogates,
     thresholds,
 )
+from jaxreject._core import library
 
 # Each takes two [6, 3] tables and a number between 0 and 1.
 CALLS = {
@@ -221,6 +222,21 @@ def test_inside_shard_map(f):
     # The faults are in types, so tracing finds them; test_sharding.py runs on several devices.
     found, expected = (jax.eval_shape(fn, p, q) for fn in (mapped, call))
     assert [(x.shape, x.dtype) for x in found] == [(x.shape, x.dtype) for x in expected]
+
+
+@pytest.mark.parametrize("score", [jr.scores.kl, lambda p, q: jr.scores.bhattacharyya(p, q, 2.0)])
+@pytest.mark.parametrize("replicated", [0, 1])
+def test_the_pure_kernel_has_a_gradient_in_a_table_that_all_shards_share(score, replicated):
+    mesh = jax.make_mesh((1,), ("rows",), axis_types=(jax.sharding.AxisType.Auto,))
+    specs = tuple(jax.P() if i == replicated else jax.P("rows") for i in range(2))
+    mapped = jax.shard_map(score, mesh=mesh, in_specs=specs, out_specs=jax.P("rows"))
+    tables = np.float32([[[0, 1, 2], [1, 0, 0]], [[2, 0, 1], [0, 0, 3]]])
+    with library.override("jax"):
+        sharded, plain = (
+            jax.grad(lambda p, q, fn=fn: fn(p, q).sum(), replicated)(*tables)
+            for fn in (mapped, score)
+        )
+    assert_allclose(sharded, plain, rtol=1e-6)
 
 
 @each

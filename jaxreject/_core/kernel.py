@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreject._core import blocks, native
+from jaxreject._core import blocks, native, sharding
 from jaxreject._core.numerics import (
     NEAR,
     curvature,
@@ -123,7 +123,10 @@ def _totals(p: Array, q: Array, skew: Array, s: Array, *, axis: int) -> Totals:
 @jax.custom_jvp
 def totals(p: Array, q: Array, skew: Array, s: Array) -> Totals:
     """Divergences of logits q from logits p. s is 1 - skew, given apart as either may be tiny."""
-    return blocks.map_rows(_totals, (p, q), (skew, s))
+    # Inside shard_map, a total of one table alone must vary as its tangent does.
+    return sharding.varying_like(
+        blocks.map_rows(_totals, (p, q), (skew, s)), lambda: (p, q, skew, s)
+    )
 
 
 def divergences(p: Array, q: Array, skew: Array, s: Array) -> Sequence[Array]:
