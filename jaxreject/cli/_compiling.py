@@ -40,6 +40,8 @@ def _cache_folder() -> Path | None:
     folder = Path(asked or platformdirs.user_cache_dir("jaxreject"))
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds code that will be run
+        status = folder.stat()
     except OSError:
         return None
-    return folder if os.access(folder, os.W_OK) else None
+    is_shared = os.name == "posix" and (status.st_uid != os.getuid() or status.st_mode & 0o022)
+    return folder if os.access(folder, os.W_OK) and not is_shared else None

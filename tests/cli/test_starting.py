@@ -1,15 +1,19 @@
 """What the commands do to start quickly."""
 
 import os
+import runpy
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import oracles
 import pytest
 
 from jaxreject import workflow
+from jaxreject.cli import _compiling
 
 
 def python(*arguments, **environment):
@@ -58,3 +62,23 @@ def test_the_cache_changes_nothing_even_when_damaged(run):
         entries = list(Path("kept").glob("*-cache"))
         assert len(entries) > 1
         entries[0].write_bytes(b"cut short")
+
+
+@pytest.mark.parametrize(
+    ("mode", "used"), [(0o700, True), (0o755, True), (0o770, False), (0o777, False)]
+)
+def test_a_cache_that_others_can_write_to_is_not_used(tmp_path, monkeypatch, mode, used):
+    tmp_path.chmod(mode)
+    monkeypatch.setenv("JAXREJECT_CACHE", str(tmp_path))
+    assert _compiling._cache_folder() == (tmp_path if used else None)
+
+
+@pytest.mark.parametrize("free_threaded", [0, 1])
+def test_free_threaded_python_builds_no_native_kernel(monkeypatch, free_threaded):
+    asked = {}
+    tools = SimpleNamespace(Extension=lambda *_, **__: "kernel", setup=asked.update)
+    monkeypatch.setitem(sys.modules, "setuptools", tools)
+    monkeypatch.setattr(sysconfig, "get_config_var", {"Py_GIL_DISABLED": free_threaded}.get)
+    monkeypatch.chdir(Path(__file__).parents[2])
+    runpy.run_path("setup.py")
+    assert asked.get("ext_modules") == (None if free_threaded else ["kernel"])
