@@ -74,7 +74,7 @@ def agree_by_chance(
     if prediction is None or truth is None:
         return False
     size = max(prediction.max(), truth.max()) + 2
-    own, other = (np.bincount(x + 1, minlength=size) / x.size for x in (prediction, truth))
+    own, other = (np.bincount(x.clip(-1) + 1, None, size) / x.size for x in (prediction, truth))
     chance = float(own @ other)
     # Allow for sampling noise, but not so much that a small, well-matched file is flagged.
     noise = min(2 * np.sqrt(chance / max(1 - chance, 1e-9) / truth.size), 0.25)

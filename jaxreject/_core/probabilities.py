@@ -12,6 +12,8 @@ from jaxreject._core import checks
 from jaxreject._core.numerics import promote, working_dtype
 
 LOGARITHMIC = ("logits", "log-probabilities")
+SHARES = ("probabilities", "log-probabilities")  # the kinds whose sum says what is left out
+_UNLISTED = 1e-6  # less mass than this is rounding
 ROUNDING = 1e-4  # how far outside [0, 1] a stored probability may stray
 
 
@@ -81,3 +83,23 @@ def as_logits(values: Any, kind: str, column_class: int) -> tuple[Any, Any]:
         wrong = (values < -ROUNDING).any(-1)
         logits = xp.where(wrong[..., None], np.nan, xp.log(xp.maximum(values, 0)))
         return logits.astype(np.float32), wrong
+
+
+def with_doubt(values: Any, kind: str) -> Any:
+    """With the probability that a row leaves out spread evenly over its classes.
+
+    A row that gives no class any stays as it is, and so is no distribution.
+    """
+    if kind not in SHARES:
+        return values
+    xp: Any = np if isinstance(values, np.ndarray) else jnp
+    values = values.astype(np.float64) if xp is np else promote(values)[0]
+    logarithmic = kind in LOGARITHMIC
+    with np.errstate(all="ignore"):
+        shares = xp.exp(values) if logarithmic else values
+        rest = 1 - shares.sum(-1, keepdims=True)
+        listed = (values > (-np.inf if logarithmic else 0)).any(-1, keepdims=True)
+        spread = shares + rest / values.shape[-1]
+        return xp.where(
+            listed & (rest > _UNLISTED), xp.log(spread) if logarithmic else spread, values
+        )

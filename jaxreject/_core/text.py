@@ -1,6 +1,8 @@
 """Users' text, made safe to show."""
 
+import re
 import sys
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from typing import TextIO
@@ -29,3 +31,8 @@ def shortened(names: Iterable[str], width: int) -> dict[str, str]:
 def say(*lines: str, stream: TextIO | None = None) -> None:
     for line in lines:
         print(as_text(line, stream), file=stream)
+
+
+def folded(name: str) -> str:
+    """A name without its letter case, spacing or way of writing accents."""
+    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())

@@ -242,3 +242,4 @@ def _add_numbering(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("--label-base", type=int, choices=(0, 1), help="the number of the first class (0)")
     add("--ignore-label", type=int, metavar="N", help="leave out rows with this label")
+    add("--other-label", metavar="A,B,...", help="labels out of scope: any answer is an error")

@@ -218,6 +218,21 @@ def finite_range(score: np.ndarray) -> list[float] | None:
     return [float(finite.min()), float(finite.max())] if finite.size else None
 
 
-def far_outside(score: np.ndarray, low: float, high: float) -> int:
-    """How many scores lie outside the fitted range by more than half its length."""
-    return int((np.abs(score - (low + high) / 2) > high - low).sum())
+def about_range(score: np.ndarray, fitted: Sequence[float] | None) -> list[str]:
+    """A log has any scale, so a change of scale shows only against the scores that were fitted."""
+    far = int((np.abs(score - np.mean(fitted)) > np.ptp(fitted)).sum()) if fitted else 0
+    if not fitted or far <= score.size / 2:
+        return []
+    return [
+        f"{far} of {score.size} scores lie far outside the fitted range, {fitted[0]:.4g} to "
+        f"{fitted[1]:.4g}; is the log on the same scale?"
+    ]
+
+
+def about_drift(changes: list[str]) -> list[str]:
+    if not changes:
+        return []
+    return [
+        f"these rows have drifted from those at fit, so its figures and any guarantee may not "
+        f"hold: {'; '.join(changes)}"
+    ]

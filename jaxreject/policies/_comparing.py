@@ -8,6 +8,7 @@ from jax import Array
 
 from jaxreject import metrics
 from jaxreject.metrics import _summary
+from jaxreject.policies._logs import ranks
 from jaxreject.policies._scoring import Scored
 
 _FIGURES = ("aurc", "augrc", *(f"risk@{coverage}" for coverage in _summary.COVERAGES))
@@ -81,7 +82,7 @@ def learning_wins(
     loss = loss.astype(np.float32)
     if scored.reference.loss is not None:
         loss, figure = (loss - scored.reference.loss).astype(np.float32), "augrc"
-    scores = {name: scored.scores[name] for name in (next(iter(scored.scores)), *trained)}
+    scores = {name: ranks(scored.scores[name]) for name in (next(iter(scored.scores)), *trained)}
     versus = _versus_baseline(scores, loss, scored.weights, resamples, key)
     return {name: verdict(versus[name][figure]) == "better" for name in trained}
 

@@ -40,6 +40,22 @@ def logged(log: Mapping[str, Any], role: str, dtype: Any = None) -> Any:
     return checks.namespace(score, blank).where(blank, np.nan, score)
 
 
+def needs_float64(score: np.ndarray) -> bool:
+    """Whether float32 would tie more than one in a thousand of these scores that differ."""
+    with np.errstate(over="ignore"):
+        rounded = np.unique(score[~np.isnan(score)]).astype(np.float32)
+    return bool(np.unique(rounded, return_counts=True)[1].max(initial=0) > 1 + score.size / 1000)
+
+
+def ranks(score: Any) -> Any:
+    """Float64 scores on the host as float32 in the same order; any others as they are."""
+    if not isinstance(score, np.ndarray) or score.dtype != np.float64:
+        return score
+    return np.where(np.isfinite(score), np.unique(score, return_inverse=True)[1], score).astype(
+        "f4"
+    )
+
+
 def own_score(logged: Array) -> Array:
     return logged
 

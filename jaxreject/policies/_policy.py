@@ -58,7 +58,8 @@ class Policy:
     The other fields are static. `score` is a name or a function, and `loss` is the loss that was
     fitted. The model gives logits over so many `classes`, or else a log with the `role`
     "confidence" or "score". `needs_reference`, `features` (their width) and `grouped_by` ("group"
-    or "class") say what else `decide` takes.
+    or "class") say what else `decide` takes. With `float64`, a log that is not traced keeps that
+    precision even if JAX does not.
     """
 
     score: str | Callable[[Array], Any] = dataclasses.field(metadata=_STATIC)
@@ -73,6 +74,7 @@ class Policy:
     needs_reference: bool = dataclasses.field(default=False, metadata=_STATIC)
     features: int | None = dataclasses.field(default=None, metadata=_STATIC)
     grouped_by: str | None = dataclasses.field(default=None, metadata=_STATIC)
+    float64: bool = dataclasses.field(default=False, metadata=_STATIC)
 
     def decide(
         self, model: Any, reference: Any = None, *, features: Any = None, group: Any = None
@@ -119,21 +121,24 @@ class Policy:
             log = model if isinstance(model, Mapping) else {self.role: model}
             if self.role not in log:
                 raise ValueError(f"model needs the key {self.role!r}, which was fitted")
-            arrays = {self.role: checks.array(self.role, log[self.role])}
-            shape = arrays[self.role].shape
+            with np.errstate(over="ignore"):
+                arrays: dict[str, Any] = {self.role: checks.array(self.role, log[self.role])}
+            shape, dtype = arrays[self.role].shape, None
+            if self.float64 and checks.is_readable([log[self.role], self.threshold, group]):
+                arrays[self.role], dtype = np.asarray(log[self.role]), np.float64
             if "prediction" in log:
                 arrays["prediction"] = _logs.as_answers(log["prediction"])
                 if arrays["prediction"].shape != shape:
                     raise ValueError(f"prediction needs the shape of {self.role}, {shape}")
             elif self.grouped_by == "class":
                 raise ValueError("this rejector has a threshold for each class; give prediction")
-            batch = Batch(logged=_logs.logged(arrays, self.role))
+            batch = Batch(logged=_logs.logged(arrays, self.role, dtype))
             prediction = arrays.get("prediction", jnp.full(shape, -1, jnp.int32))
         if features is not None:
             features = checks.array("features", features)
             if features.shape != (needed := (*prediction.shape, self.features)):
                 raise ValueError(f"features has shape {features.shape}; give {needed}")
-        score = score_of(self, batch._replace(features=features))
+        score = batch.logged if self.float64 else score_of(self, batch._replace(features=features))
         group = prediction if self.grouped_by == "class" else group
         return Decision(prediction, score, rejects(self, score, group))
 
@@ -173,6 +178,10 @@ def predict(policy: Policy, logits: Array) -> Array:
 
 def rejects(policy: Policy, score: Any, group: Any = None) -> Array:
     """`group` is each row's position among the thresholds. A row with none is rejected."""
+    if policy.float64 and isinstance(score, np.ndarray | np.floating):
+        each = np.append(policy.threshold, -np.inf)
+        known = 0 if group is None else np.where(np.isin(group, range(each.size)), group, -1)
+        return ~(score < each[np.asarray(known, int)])  # type: ignore[no-any-return]
     if group is None:
         return rejectors.reject(score, policy.threshold)
     group = checks.per_row("group", checks.array("group", group), score.shape)

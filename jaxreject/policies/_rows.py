@@ -35,6 +35,7 @@ class Model(NamedTuple):
     prediction: Any = None  # numbered from 0 as the labels are, and -1 for none
     error: Any = None
     loss: Any = None
+    exact: Any = None  # `logged` in float64, if float32 would tie it
 
     @property
     def is_log(self) -> bool:
@@ -225,6 +226,7 @@ class Rows:
             loss=loss if self.costs is None else COSTS,
             classes=None if model.is_log else model.logits.shape[-1],
             role=model.role,
+            float64=model.exact is not None,
         )
 
     def shuffled(self, key: Array) -> np.ndarray:

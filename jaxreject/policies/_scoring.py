@@ -12,6 +12,7 @@ from jax import Array
 from jaxreject import losses
 from jaxreject._core import checks
 from jaxreject.policies import _policy
+from jaxreject.policies._logs import SCORES
 from jaxreject.policies._policy import COSTS, Batch, Policy
 from jaxreject.policies._rows import Model, Rows
 
@@ -101,6 +102,9 @@ def score_rows(
         return scores, (judged(model, batch.logits, truth, judge), reference)
 
     scores, (model, reference) = rows.map_scores(measure, list(policies), at)
+    for name, policy in policies.items():
+        if policy.float64 and policy.score in SCORES:
+            scores[name] = rows.model.exact if at is None else rows.model.exact[at]
     if at is None and judge.costs is None:
         rows.check_predictions(model.prediction)
     if _has_infinite_loss(model):

@@ -17,6 +17,7 @@ from jax import Array, lax
 from jaxreject import thresholds
 from jaxreject._core import checks, inference
 from jaxreject._core.groups import Groups
+from jaxreject.policies._logs import ranks
 from jaxreject.thresholds import _gaps
 from jaxreject.thresholds._certify import chances, thinned
 
@@ -90,7 +91,9 @@ def threshold(target: Target, sample: Sample, context: Context, padded: bool = F
     score = sample.score
     if sample.weights is not None:
         score = checks.namespace(score, sample.weights).where(sample.weights == 0, np.nan, score)
-    even = sample._replace(score=_gaps.without_rounding(score) if context.computed else score)
+    even = sample._replace(
+        score=_gaps.without_rounding(score) if context.computed else ranks(score)
+    )
     if padded and not target.is_certified:
         # Absent rows up to a power of two let groups of many sizes share their compiled code.
         weights = np.ones(score.size) if even.weights is None else even.weights

@@ -81,6 +81,7 @@ def fit_rows(
         policy,
         needs_reference=not callable(policy.score)
         and CATALOGUE[policy.score].uses_reference(has_reference),
+        float64=policy.float64 and not learning,
         features=None if rows.features is None else rows.features.shape[-1],
     )
 

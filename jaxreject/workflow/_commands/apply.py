@@ -7,12 +7,13 @@ import numpy as np
 
 from jaxreject._core.groups import Groups
 from jaxreject.monitoring import _drift
-from jaxreject.policies import _policy
+from jaxreject.policies import _diagnostics, _policy
 from jaxreject.policies._policy import Batch, score_name
 from jaxreject.workflow._formats.arrays import NoRows
 from jaxreject.workflow._formats.writing import check_file, write_csv
 from jaxreject.workflow._inputs import loading, names
 from jaxreject.workflow._inputs.dataset import Dataset, FileRows
+from jaxreject.workflow._inputs.source import ENOUGH_ROWS
 from jaxreject.workflow._inputs.spec import ReadOptions
 from jaxreject.workflow._reports import advice
 from jaxreject.workflow._results import Decisions
@@ -83,6 +84,13 @@ def apply(
         return prediction, _policy.score_of(policy, batch)
 
     prediction, score = rows.map(measure)
+    score = rows.model.exact if policy.float64 else score
+    low, high = saved._record.score_range or (0, 0)
+    if high > low and score.size >= ENOUGH_ROWS and (score < low - 10 * (high - low)).mean() > 0.5:
+        raise ValueError(
+            f"{source.name} is far surer than any row at fit, as if on another scale such as "
+            "percent; give it on the fitted scale, or fit again"
+        )
     rejected, _, _, warnings = verdicts(saved, rows, prediction, score)
     if max_rejected is not None and rejected.sum() > max_rejected:
         released, target = _policy.beyond(max_rejected, score, rejected), saved._record.target
@@ -131,8 +139,8 @@ def verdicts(rejector: Rejector, rows: FileRows, prediction: Any, score: np.ndar
     record, each, kind = rejector._record, rejector.thresholds, rejector.grouped_by
     predicted = rows.predicted(prediction)
     class_names = rows.data.class_names() if each or record.profile else {}
-    warnings = advice.about_missing({score_name(rejector.score): score})
-    warnings += advice.about_range(score, record.score_range or None)
+    warnings = _diagnostics.about_missing({score_name(rejector.score): score})
+    warnings += _drift.about_range(score, record.score_range or None)
     groups = slots = None
     if each:
         groups = rows.data.groups if kind == "group" else predicted
@@ -151,4 +159,4 @@ def verdicts(rejector: Rejector, rows: FileRows, prediction: Any, score: np.ndar
         size = record.profile["rows"] if record.profile else record.rows
         drift = _drift.test(observed, size, record.profile, record.coverage, None, class_names)
         drifts = [f"{x} of the weighted rows" if record.weighted else str(x) for x in drift.changes]
-    return Verdicts(rejected, groups, drifts, warnings + advice.about_drift(drifts))
+    return Verdicts(rejected, groups, drifts, warnings + _drift.about_drift(drifts))

@@ -92,7 +92,8 @@ def cascade(
         raise ValueError("--ignore-label needs --labels; without them, leave such rows out")
     given = {stages.key(name): source for name, (_, source) in offered.items()}
     check_file(out, labels, features, *given.values())
-    check_folder(report)
+    written = ["figures.json", "frontier.png", "cascade.html"]
+    check_folder(report, written, labels, features, *given.values())
     data = loading.load(given | {"labels": labels, "features": features}, options)
 
     models = list(data.models.values())

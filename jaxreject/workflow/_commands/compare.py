@@ -12,8 +12,9 @@ from jaxreject import thresholds
 from jaxreject._core import checks
 from jaxreject.metrics import _summary
 from jaxreject.metrics._breakdown import Decided
-from jaxreject.policies import _catalogue, _comparing, _learned
+from jaxreject.policies import _catalogue, _comparing, _diagnostics, _learned
 from jaxreject.policies._catalogue import learns
+from jaxreject.policies._logs import ranks
 from jaxreject.policies._rows import check_settings
 from jaxreject.policies._scoring import loss_name
 from jaxreject.workflow._formats.writing import check_folder, write_json
@@ -80,12 +81,13 @@ def compare(
     """
     lam = check_settings(lam, loss)
     checks.count("resamples", resamples)
-    check_folder(out)
     if features is not None and not learn:
         raise ValueError("only a learned score uses features; leave out --features or --no-learn")
     given = {"model": model, "labels": labels, "reference": reference, "features": features}
     given |= {"weights": weights, "groups": groups, "costs": costs}
-    data = loading.load(given | _extra_inputs(extra), options)
+    given |= _extra_inputs(extra)
+    check_folder(out, ["comparison.json", "comparison.html", "risk_coverage.png"], *given.values())
+    data = loading.load(given, options)
     rows, key = data.rows(), jax.random.key(seed)
     policy, judged_by = rows.policy(lam, loss), rows.judged_by or ""
     rows.require("compare", "losses")
@@ -96,6 +98,8 @@ def compare(
     }
     scored = _learned.cross_fitted(rows, list(entries), policy, key)
     scored.scores.update(data.extra)
+    if policy.float64:
+        scored.scores[str(policy.score)] = ranks(rows.model.exact)
     outcome, loss = scored.model, loss_name(rows, policy)
     has_reference = "reference" in rows.at_hand
     referring = [name for name, x in entries.items() if x.uses_reference(has_reference)]
@@ -117,10 +121,12 @@ def compare(
     warnings = list(data.warnings)
     if any(map(learns, entries)) and not trained:
         warnings.append(f"no score was learned: that needs {_learned.LEAST_ROWS} usable rows")
-    warnings += advice.about_predictions(scored, judged_by) + advice.about_missing(shown)
-    warnings += advice.about_ties(shown, set(plain) - set(referring))
-    warnings += advice.about_direction(only(shown, own), outcome.loss)
-    warnings += advice.about_learning(wins, scored)
+    warnings += _diagnostics.about_predictions(scored, judged_by) + _diagnostics.about_missing(
+        shown
+    )
+    warnings += _diagnostics.about_ties(shown, set(plain) - set(referring))
+    warnings += _diagnostics.about_direction(only(shown, own), outcome.loss)
+    warnings += _diagnostics.about_learning(wins, scored)
 
     by_group = None
     if grouped := rows.predicted(outcome.prediction) if per_class else data.groups:

@@ -16,11 +16,13 @@ from jaxreject.cascades._cascade import Cascade, only, walk_while_known
 from jaxreject.metrics import _summary
 from jaxreject.metrics._breakdown import Decided
 from jaxreject.monitoring._claims import Claim, contradictions
+from jaxreject.policies import _diagnostics, _spelling
+from jaxreject.policies._logs import ranks
 from jaxreject.policies._policy import COSTS, score_name
 from jaxreject.policies._scoring import loss_name, score_rows, worst
 from jaxreject.workflow._commands import apply, route
 from jaxreject.workflow._formats.writing import check_folder, write_json
-from jaxreject.workflow._inputs import answers, costs, loading, stages
+from jaxreject.workflow._inputs import costs, loading, stages
 from jaxreject.workflow._inputs.dataset import Dataset
 from jaxreject.workflow._inputs.spec import ReadOptions
 from jaxreject.workflow._reports import advice
@@ -86,7 +88,6 @@ def evaluate(
         >>> result.coverage, result.risk
         (0.5, 0.0)
     """
-    check_folder(out)
     saved = rejector
     if not isinstance(saved, Rejector | Router):
         is_cascade = files.read(saved, None).get("type") == "cascade"
@@ -106,17 +107,21 @@ def evaluate(
         if saved.costs and (labels is not None or reference is not None):
             titles = saved._record.classes or None
             given["costs"] = costs.Matrix("the costs", np.array(saved.costs), titles)
+    check_folder(out, ["evaluation.json", "evaluation.html"], rejector, *(given | marks).values())
     data = loading.load(given | marks, options, saved._spec, graded=True)
     outcomes = _of_router(saved, data) if isinstance(saved, Router) else _of_rejector(saved, data)
 
     decided, classes = outcomes.decided, data.true_classes(outcomes.truth)
     overall, grouped = decided.overall(), data.groups or outcomes.bounded
-    refuted = contradictions(outcomes.claims or [], data.weights, outcomes.bounded)
+    claims, warnings = outcomes.claims, data.warnings + unread + outcomes.warnings
+    if claims and not any(np.any(x.rows) for x in claims):
+        claims = None
+        warnings.append("no row with a known loss was accepted, so nothing was tested")
+    refuted = contradictions(claims or [], data.weights, outcomes.bounded)
     price = None
     if outcomes.price is not None:
         means = Groups.one(data.kept.size).means(outcomes.price, True, data.weights)
         price = means._replace(binary=False)
-    warnings = data.warnings + unread + outcomes.warnings
     if isinstance(saved, Rejector):
         warnings += advice.about_unequal(decided, classes, "true class")
         warnings += advice.about_unequal(decided, data.groups, "group")
@@ -133,7 +138,7 @@ def evaluate(
         target=msgspec.to_builtins(saved._record.target),
         drift=bool(outcomes.drifts),
         drifts=outcomes.drifts,
-        contradicted=None if outcomes.claims is None else bool(refuted),
+        contradicted=None if claims is None else bool(refuted),
         contradictions=refuted,
         by_class=decided.by_class(classes),
         by_group=grouped and decided.by_group(grouped),
@@ -191,7 +196,7 @@ def _of_rejector(rejector: Rejector, data: Dataset) -> _Outcomes:
 
     curves = {}
     if loss is not None:
-        curves["risk_coverage"] = listed(_summary.abstaining(score, loss, data.weights)[1])
+        curves["risk_coverage"] = listed(_summary.abstaining(ranks(score), loss, data.weights)[1])
     return _Outcomes(
         Decided(~rejected, ~rejected, loss, error, data.weights),
         None,
@@ -201,7 +206,7 @@ def _of_rejector(rejector: Rejector, data: Dataset) -> _Outcomes:
         claims,
         bounded,
         drifts,
-        warnings + advice.about_predictions(scored, rows.judged_by),
+        warnings + _diagnostics.about_predictions(scored, rows.judged_by),
         curves,
     )
 
@@ -227,8 +232,7 @@ def _of_router(router: Router, data: Dataset) -> _Outcomes:
         model = data.models.get(stages.key(name))
         said = column.prediction is not None and (column.prediction >= 0).any()
         if model and truth is not None and said and (zero_one or not model.is_graded):
-            wrong = (column.prediction != truth) & (truth >= 0)
-            losses[:, i] = np.where(progress.known[:, i], wrong, np.nan)
+            losses[:, i] = np.where(progress.known[:, i], column.prediction != truth, np.nan)
         elif model and model.is_graded:
             losses[:, i], judged_by = column.loss, "log" if data.labels is None else "labels"
 
@@ -266,7 +270,7 @@ def _of_router(router: Router, data: Dataset) -> _Outcomes:
         claims = [Claim(f"the loss beyond that of {name}", loss - floor, True, bound, paired=True)]
 
     if classes := data.true_classes(data.labels):
-        kept_answers = answers.groups_by_answer(route.kept_answers(router, data, progress))
+        kept_answers = _spelling.groups_by_answer(route.kept_answers(router, data, progress))
         warnings += _about_labels(kept_answers, classes)
     frontier = [[x.price for x in record.frontier], [x.loss for x in record.frontier]]
     return _Outcomes(
@@ -289,7 +293,7 @@ def _about_labels(said: Groups, truth: Groups) -> list[str]:
     """Labels that have nothing in common with a cascade's answers would count each as wrong."""
     if not said.names:
         return ["the stages give no predictions, so the labels only name each row's class"]
-    own = said.among([answers.spelling(x) for x in truth.names])
+    own = said.among([_spelling.spelling(x) for x in truth.names])
     if (own < 0).all() and said.names[0].isdecimal() != truth.names[0].isdecimal():
         raise ValueError(
             f"the labels and the answers have nothing in common ({truth.names[0]!r:.30} and "

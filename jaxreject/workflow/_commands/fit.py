@@ -10,7 +10,7 @@ from msgspec import UNSET
 
 from jaxreject.metrics._breakdown import Decided
 from jaxreject.monitoring import _drift
-from jaxreject.policies import _policy, _targets, _tuning
+from jaxreject.policies import _diagnostics, _policy, _targets, _tuning
 from jaxreject.policies._catalogue import learns
 from jaxreject.policies._comparing import learning_wins
 from jaxreject.policies._rows import check_settings
@@ -169,12 +169,14 @@ def _record(
 
     if not fitted.converged:
         warnings.append("no temperature minimises the log-loss on these rows, so none is applied")
-    warnings += advice.about_predictions(fitted.scored, rows.judged_by)
-    warnings += advice.about_missing({name: score})
-    warnings += advice.about_ties({name: score}, () if is_log or trained else [name])
-    warnings += advice.about_direction({name: score} if is_log and not trained else {}, model.loss)
+    warnings += _diagnostics.about_predictions(fitted.scored, rows.judged_by)
+    warnings += _diagnostics.about_missing({name: score})
+    warnings += _diagnostics.about_ties({name: score}, () if is_log or trained else [name])
+    warnings += _diagnostics.about_direction(
+        {name: score} if is_log and not trained else {}, model.loss
+    )
     wins = learning_wins(scored, [name] if trained else [], _RESAMPLES, key)
-    warnings += advice.about_learning(wins, scored)
+    warnings += _diagnostics.about_learning(wins, scored)
     if groups:
         warnings += advice.about_fitted_groups(groups, policy.threshold, target.is_certified)
     warnings += advice.about_unequal(decided, classes, "true class")

@@ -15,7 +15,6 @@ from jaxreject.workflow._inputs import alignment, answers, loading, stages
 from jaxreject.workflow._inputs.dataset import Dataset
 from jaxreject.workflow._inputs.spec import ReadOptions
 from jaxreject.workflow._inputs.stages import ABSTAIN
-from jaxreject.workflow._reports import advice
 from jaxreject.workflow._results import Routes
 from jaxreject.workflow._saved.router import Router
 
@@ -115,12 +114,8 @@ def follow(router: Router, data: Dataset) -> Progress:
         if log and stage.mean_price is not None and "price" not in log.values:
             warnings.append(f"{stage.name} was fitted with a price for each row; its mean is used")
         predicted_then = stage.kind != "log" or "prediction" in stage.log_columns
-        if (
-            log
-            and predicted_then
-            and column.prediction is None
-            and needs_prediction(router.cascade)
-        ):
+        is_lacking = log and predicted_then and column.prediction is None
+        if is_lacking and needs_prediction(router.cascade):
             raise ValueError(
                 f"{key}: the cascade learned from its predictions, which {data.sources[key].name} "
                 "does not give; add the role prediction"
@@ -135,7 +130,7 @@ def follow(router: Router, data: Dataset) -> Progress:
     price = sum(np.where(x > 0, y.price, 0) for x, y in zip(turn.T, columns, strict=True))
 
     for name, column, own, called in zip(router.names, columns, known, turn.T > 0, strict=True):
-        far = advice.about_range(column.score[own], record.score_ranges.get(name))
+        far = _drift.about_range(column.score[own], record.score_ranges.get(name))
         warnings += [f"{name}: {x}" for x in far]
         if failed := int((np.isnan(column.score) & called).sum()):
             warnings.append(
@@ -157,7 +152,7 @@ def follow(router: Router, data: Dataset) -> Progress:
     calls = {name: x.called for name, x in record.stages.items()}
     drift = _drift.test(observed, record.measured_rows, record.profile, None, calls, class_names)
     drifts = list(map(str, drift.changes))
-    warnings += advice.about_drift(drifts)
+    warnings += _drift.about_drift(drifts)
     return Progress(
         columns, outputs, at_hand, answered_by, wanted, turn, np.asarray(price), drifts, warnings
     )

@@ -88,26 +88,26 @@ def _read(file: _File, written: Dialect) -> tuple[list[Table], int | None]:
     ]
     mark = plaintext.decimal_mark(file.name, values, written.separator, file.hints.decimal)
     grid = plaintext.grid(file.name, file.text, written, layout.width)
+    starts, doubt = _starts(file, layout)
     tables = []
-    for start, warning in _starts(file.name, layout):
+    for start in starts:
         table = _rows(file.name, grid, layout, start)
-        table = dataclasses.replace(table, decimal=mark, warnings=(warning,) if warning else ())
-        tables += _readings(table, layout, file)
+        tables += _readings(dataclasses.replace(table, decimal=mark, doubt=doubt), layout, file)
     joined = (x for x, raw in grid.spanning.items() if _joins_rows(raw, written.separator, layout))
     return tables, next(joined, None)
 
 
-def _starts(name: str, layout: Layout) -> list[tuple[int, str | None]]:
-    """The lines at which the rows may begin, each with its warning."""
+def _starts(file: _File, layout: Layout) -> tuple[list[int], str | None]:
+    """The lines at which the rows may begin, and why that is in doubt."""
     even = [x for x in layout.above if len(x.cells) == layout.width]
     blank = [x.line for x in even if all(is_missing(x.cells[i]) for i in layout.numeric)]
     adjacent = [x.line for x in layout.above[-len(blank) :]] == blank
-    if blank and adjacent and layout.numeric and not layout.titles:
-        warning = f"{name}: {listed_lines(blank)} may be a row without values, but was skipped"
-        return [(layout.first, warning), (blank[0], None)]
-    full = [x.line for x in even if layout.width > 1 and all(x.cells) and not is_hashed(x.cells[0])]
-    warning = f"{name}: {listed_lines(full)} has a cell for each column, but was skipped as a title"
-    return [(layout.first, warning if full else None)]
+    if not (blank and adjacent and layout.numeric) or layout.titles:
+        return [layout.first], None
+    if file.hints.header is not None:
+        return [layout.first if file.hints.header else blank[0]], None
+    doubt = "may be a row without values; give --no-header if it is, or --header to skip it"
+    return [layout.first, blank[0]], f"{file.name}: {listed_lines(blank)} {doubt}"
 
 
 def _rows(name: str, grid: Grid, layout: Layout, start: int) -> Table:
@@ -155,7 +155,9 @@ def _readings(table: Table, layout: Layout, file: _File) -> list[Table]:
         tables = _by_first_row(table, layout.numeric, file.hints)
     tables = [y for x in tables for y in _by_repeated_header(x)]
     if optional.size:
-        tables += [_without(x, optional) for x in tables]
+        without = [_without(x, optional) for x in tables]
+        has_ids = any(map(file.hints.is_id, table.names or ()))  # and then a row would have one
+        tables = without + tables if has_ids else tables + without
     return [_trimmed(x) for x in tables]
 
 
@@ -307,18 +309,19 @@ def _by_first_row(table: Table, numeric: list[int], hints: Hints) -> list[Table]
     stands_out = whole and bool(later) and not any(map(_is_whole, rest))
     if later and first[0] == "" and len(first) > 1 and all(map(_is_whole, first[1:])):
         return [headed] if header is not False else [table]  # pandas' index and numbered header
-    named = any(map(hints.is_title, words)) and (numbered or stands_out)
+    named = (numbered or stands_out) and any(map(hints.is_title, words))
     unlike = numbered and len(values) > 2 and not all(map(_is_whole, rest))
-    if header is None and (named or unlike):
-        return [headed, table]
+    evident = named or unlike or (numbered and stands_out and not words)
     no_numbers = bool(later) and not any(map(looks_numeric, first + rest))
-    if not (numbered or (stands_out and len(values) > 1 and not words) or no_numbers):
-        return [headed, table] if header else [table]
+    if not (evident or numbered or (stands_out and len(values) > 1 and not words) or no_numbers):
+        fitted = hints.fitted_header and hints.fitted and set(hints.fitted) <= set(first)
+        return [headed, table] if header or fitted else [table]
+    if header is None and not (evident and hints.fitted_header is False):
+        header = evident or hints.fitted_header
+        note = f"line {table.lines[0]} taken as a header (--no-header if it is data)"
+        headed = dataclasses.replace(headed, notes=(*table.notes, note))
     if header is not None:
         return [headed, table] if header else [table, headed]
-    if numbered and stands_out and not words:
-        note = f"line {table.lines[0]} taken as a header (--no-header if it is data)"
-        return [dataclasses.replace(headed, notes=(*table.notes, note)), table]
     doubt = f"{table.name}, line {table.lines[0]} may be a header; give --header or --no-header"
     return [dataclasses.replace(x, doubt=doubt) for x in (table, headed)]
 

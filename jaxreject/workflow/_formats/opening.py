@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import os
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -17,7 +18,7 @@ from jaxreject.workflow._formats.arrays import Archive, Lazy, NoRows, in_memory,
 Opened = Lazy | Archive | list[Any]
 
 _PARQUET = (".parquet", ".pq")
-_PACKED = (".gz", ".bz2", ".zst")
+PACKED = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _PICKLES = (".pkl", ".pickle", ".pt", ".pth", ".joblib", ".ckpt")
 
 
@@ -28,6 +29,8 @@ class Hints(NamedTuple):
     fitted: Collection[str]
     header: bool | None
     decimal: str | None
+    is_id: Callable[[str], bool] = lambda _: False
+    fitted_header: bool | None = None  # settles only a first row that could be either
 
 
 class Located(NamedTuple):
@@ -111,7 +114,7 @@ def from_files(name: str, paths: tuple[Path, ...], hints: Hints) -> Opened:
         return joined(name, parts)
 
     path = paths[0]
-    packed = path.suffix.lower() in _PACKED
+    packed = path.suffix.lower() in PACKED
     suffix = (path.with_suffix("") if packed else path).suffix.lower()
     if path.stat().st_size == 0:
         raise (NoRows if suffix in _TEXT_READERS else ValueError)(f"{path} is empty")
@@ -128,6 +131,16 @@ def from_files(name: str, paths: tuple[Path, ...], hints: Hints) -> Opened:
 
 
 def from_memory(given: Any, name: str, hints: Hints) -> Lazy | list[Any]:
+    given = given.collect() if type(given).__name__ == "LazyFrame" else given
+    if isinstance(given, list | tuple) and given and titles_of(given[0]):
+        given = [dict(zip(titles_of(x), x, strict=True)) for x in given]
+    elif hasattr(given, "iloc") and given.ndim == 1:
+        is_row = len(hints.fitted) > 1 and all(x in given.index for x in hints.fitted)
+        is_row = is_row or "confidence" in given.index or "score" in given.index
+        given = [given.to_dict()] if is_row else given
+    if hasattr(given, "toarray"):  # sparse
+        arrays.check_loadable(name, math.prod(given.shape) * given.dtype.itemsize)
+        given = given.toarray()
     is_frame = any(hasattr(given, x) for x in ("iloc", "__arrow_c_stream__", "__arrow_c_array__"))
     if not is_frame and not _holds_records(given):
         return in_memory(name, as_array(given, name))
@@ -136,6 +149,13 @@ def from_memory(given: Any, name: str, hints: Hints) -> Lazy | list[Any]:
     if is_frame:
         return [records.from_frame(given, name)]
     return [records.from_records(given, name, hints.is_title)]
+
+
+def titles_of(row: Any) -> list[str]:
+    """Those of a named tuple, or of a pandas series that is not merely counted."""
+    if hasattr(row, "iloc") and row.ndim == 1 and not row.index.equals(type(row)(row.array).index):
+        return list(map(str, row.index))
+    return list(getattr(row, "_fields", ()))
 
 
 def _names_shard(given: Any) -> bool:
@@ -159,6 +179,8 @@ def _shards(folder: Path) -> tuple[Path, ...]:
 
 
 def as_array(given: Any, name: str) -> np.ndarray:
+    if isinstance(given, list | tuple) and given and hasattr(given[0], "detach"):
+        given = [as_array(x, name) for x in given]
     if hasattr(given, "detach"):  # PyTorch; NumPy knows neither its gradients nor its bfloat16
         given = given.detach().cpu()
         given = (given.float() if "bfloat16" in str(given.dtype) else given).numpy()
@@ -172,9 +194,16 @@ def as_array(given: Any, name: str) -> np.ndarray:
 
 
 def _holds_records(given: Any) -> bool:
-    """Whether this is a list of dicts, or of lists of them, as a pipeline returns."""
+    """Whether this is a list of dicts, or of lists of dicts or of a harness's flagged choices."""
     objects = isinstance(given, np.ndarray) and given.dtype == object and given.ndim == 1
     if not (objects or isinstance(given, list | tuple)):
         return False
     first = next((x for x in given if not isinstance(x, list | tuple) or x), None)
-    return isinstance(first[0] if isinstance(first, list | tuple) else first, Mapping)
+    inner = first[0] if isinstance(first, list | tuple) else first
+    return isinstance(inner, Mapping) or is_flagged(inner)
+
+
+def is_flagged(choice: Any) -> bool:
+    """Whether it is a log-likelihood, and whether that choice was the greedy one."""
+    is_pair = isinstance(choice, list | tuple) and len(choice) == 2
+    return is_pair and [str(x) in ("True", "False") for x in choice] == [False, True]

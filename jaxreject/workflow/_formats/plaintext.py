@@ -4,7 +4,6 @@ import contextlib
 import csv
 import io
 import itertools
-import json
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -17,6 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from bs4 import UnicodeDammit
 
+from jaxreject.workflow._formats.opening import PACKED
 from jaxreject.workflow._formats.table import looks_numeric
 
 MAX_TEXT_BYTES = 2 * 2**30
@@ -28,9 +28,9 @@ _NUMBER = re.compile(r"[^.,]*(\d+([.,]\d\d\d)*)?([.,]\d*)?([eE].*|\s*%)?")
 
 def decode(path: Path) -> str:
     """The text, unpacked if the file's name says so, with every line ending in a line feed."""
-    parts, size = [], path.stat().st_size
+    parts, size, packing = [], path.stat().st_size, PACKED.get(path.suffix.lower())
     try:
-        with pa.input_stream(path) as stream:
+        with pa.input_stream(path, packing) as stream:
             while size <= MAX_TEXT_BYTES and (part := stream.read(max(size, 2**24))):
                 parts.append(part)
                 size = max(size, sum(map(len, parts)))
@@ -43,8 +43,7 @@ def decode(path: Path) -> str:
         )
     data = b"".join(parts)
     del parts
-    encodings = [json.detect_encoding(data), "windows-1252"]
-    text = UnicodeDammit(data, user_encodings=encodings).unicode_markup or ""
+    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
     if "\0" in text or data.startswith((b"\x80", b"\x93NUMPY")):
         raise ValueError(f"{path} is binary, cut short or in an unknown encoding; save it as UTF-8")
     del data
@@ -118,6 +117,9 @@ def grid(name: str, text: str, dialect: Dialect, width: int) -> Grid:
     text_bytes = np.frombuffer(data if blank.any() or breaks.any() else b"", np.uint8)
     starts = np.r_[0, np.flatnonzero(text_bytes == ord("\n")) + 1]
     blank[blank] = [not data[starts[x - 1] : starts[x]].strip(b" \n") for x in lines[even[blank]]]
+    filled = np.flatnonzero(~blank)
+    if width == 1 and filled.size and (filled.size < 3 or (np.diff(filled) == 1).any()):
+        blank[: filled[-1]] = False  # how one column shows a null, unless all are double-spaced
     spanning = {
         int(first): data[starts[first - 1] : starts[min(last, starts.size - 1)]].decode()
         for first, last in zip(lines[breaks > 0], (lines + breaks)[breaks > 0], strict=True)

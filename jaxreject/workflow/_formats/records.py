@@ -11,6 +11,7 @@ import itertools
 import json
 import math
 import re
+import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -105,7 +106,9 @@ def from_records(
         if counts[key] < len(records)
     }
     titles, partial = list(map(str, keys)), len(keys) < len(counts)
-    return Table(name, titles, columns, lines, absent=absent, partial=partial)
+    return Table(
+        name, titles, columns, lines, absent=absent, partial=partial, orders={*map(tuple, records)}
+    )
 
 
 def from_frame(given: Any, name: str) -> Table:
@@ -159,6 +162,8 @@ def plain(column: Any) -> Any:
     """One chunk, without dictionaries, views or extensions, and with text as text."""
     column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     kind = column.type
+    if getattr(kind, "extension_name", "") == "arrow.uuid":
+        return _uuids(column.storage)
     if isinstance(kind, pa.BaseExtensionType):
         column, shape = plain(column.storage), list(getattr(kind, "shape", ()))
         if sum(x > 1 for x in shape) < 2 or column.null_count:
@@ -179,8 +184,12 @@ def plain(column: Any) -> Any:
         try:
             return column.cast(pa.large_binary()).cast(pa.large_string())
         except pa.ArrowInvalid:
-            return column
+            return _uuids(column) if kind == pa.binary(16) else column
     return column
+
+
+def _uuids(column: Any) -> Any:
+    return pa.array([x and str(uuid.UUID(bytes=x)) for x in column.to_pylist()], pa.string())
 
 
 def from_values(values: Any, depth: int = 0) -> Any:
@@ -188,18 +197,18 @@ def from_values(values: Any, depth: int = 0) -> Any:
     cells = values if getattr(values, "dtype", np.dtype(object)) == np.dtype(object) else ()
     kinds = set(map(type, cells))
     nested = any(issubclass(x, Mapping | _LISTS) for x in kinds)
-    if not nested:
-        try:
+    if not nested and not (depth and {bool, float} <= kinds):  # Arrow makes such flags numbers
+        with contextlib.suppress(pa.ArrowException, OverflowError):
             return plain(pa.array(values))
-        except (pa.ArrowException, OverflowError):
-            pass
     elif depth < _DEEPEST:
         held = [None if isinstance(x, float) and x != x else x for x in cells]
         for kind in (Mapping, _LISTS):
             if all(x is None or isinstance(x, kind) for x in held):
                 return _nested(held, kind is Mapping, depth + 1)
     # Mixed types become text, so that the cell at fault is named if the column is used.
-    return pa.array([None if x is None else str(x) for x in values], pa.large_string())
+    as_json = json.JSONEncoder(skipkeys=True, default=str).encode
+    cells = [as_json(x) if isinstance(x, dict | list) else x for x in values]
+    return pa.array([None if x is None else str(x) for x in cells], pa.large_string())
 
 
 def with_lists(column: Any) -> Any:

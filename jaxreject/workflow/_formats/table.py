@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -35,6 +35,7 @@ class Table:
     partial: bool = False  # whether rare keys of records were left out
     # For columns of records, the rows that leave the key out, which is not to give it no value.
     absent: dict[int, np.ndarray] = dataclasses.field(default_factory=dict)
+    orders: Collection[Sequence[Any]] = ()  # each order in which some record gives its keys
 
     def warning(self, warning: str) -> "Table":
         return dataclasses.replace(self, warnings=(*self.warnings, warning))
@@ -163,35 +164,33 @@ def classes_of(table: Table, index: int) -> np.ndarray:
         return values
     if numeric:
         column = replaced(column, np.isnan(values), "")
-    # Numbers among the text are spelled as they would be with a decimal point and no grouping.
-    decimal = table.decimal
-    group = "," if decimal == "." else "."
-    number = rf"^\s*[+-]?(\d+|[1-9]\d?\d?([{group}]\d\d\d)+)([{decimal}]\d+)?\s*$"
-    plain = pc.replace_substring(pc.replace_substring(column, group, ""), decimal, ".")
-    return texts(pc.if_else(pc.match_substring_regex(column, number), plain, column))
+    if table.decimal == ".":
+        return texts(column)
+    number = pc.match_substring_regex(column, r"^\s*[+-]?(\d+|[1-9]\d?\d?(\.\d\d\d)+)(,\d+)?\s*$")
+    plain = pc.replace_substring(pc.replace_substring(column, ".", ""), ",", ".")
+    return texts(pc.if_else(number, plain, column))
 
 
 def vectors(table: Table, index: int) -> np.ndarray:
-    """A column of lists as [rows, width]."""
+    """A column of lists as [rows, width], with NaN where one is missing or empty."""
     column = table.columns[index]
     if pa.types.is_struct(column.type) or pa.types.is_map(column.type):
         raise ValueError(f"{table.place(0, index)}: not a flat list of numbers")
-    if column.null_count:
-        raise ValueError(f"{table.place(np.argmax(column.is_null()).item(), index)}: no vector")
-    lengths = np.asarray(pc.list_value_length(column))
-    usual = int(np.bincount(lengths).argmax())
-    if not usual:
-        raise ValueError(f"{table.place(int(lengths.argmin()), index)}: an empty list")
-    if (lengths != usual).any():
-        row = int((lengths != usual).argmax())
+    lengths = np.asarray(pc.list_value_length(column).fill_null(0))
+    rows, usual = np.flatnonzero(lengths), int(np.bincount(lengths[lengths > 0], None, 2).argmax())
+    if (odd := rows[lengths[rows] != usual]).size:
         raise ValueError(
-            f"{table.place(row, index)}: {lengths[row]} values, where most rows have {usual}"
+            f"{table.place(odd[0], index)}: {lengths[odd[0]]} values, where most rows have {usual}"
         )
     values, wrong = parse(pc.list_flatten(column), ".")
     if wrong.any():
-        row = int(wrong.argmax()) // usual
+        row = rows[wrong.argmax() // usual]
         raise ValueError(f"{table.place(row, index)}: not a flat list of numbers")
-    return values.reshape(len(column), usual)
+    if rows.size == len(column):
+        return values.reshape(rows.size, usual)
+    every = np.full((len(column), usual or 1), np.nan)
+    every[rows] = values.reshape(rows.size, usual or 1)
+    return every
 
 
 def _floats(column: Any) -> np.ndarray:

@@ -9,7 +9,7 @@ import re
 import shutil
 import sys
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -20,7 +20,7 @@ from jaxreject.workflow._formats.opening import is_path, locate
 _CSV_ROWS = 2**16
 _STANDARD_OUTPUT = ("-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1")
 _STREAM = re.compile(r"/dev/stderr|/(dev|proc/self)/fd/\d+")
-_FORMULA = re.compile(r"(?!-?\d+$)(\s*[=+@-]|[\t\r])")
+_FORMULA = re.compile(r"(?![+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\Z)(\s*[=+@-]|[\t\r])")
 
 
 def is_standard_output(path: str | os.PathLike[str] | None) -> bool:
@@ -70,13 +70,16 @@ def check_file(out: str | os.PathLike[str] | None, *inputs: Any) -> None:
         raise ValueError(f"{out} is also an input, and would be overwritten; change --out")
 
 
-def check_folder(out: str | os.PathLike[str] | None) -> None:
+def check_folder(out: Any, written: Sequence[str] = (), *inputs: Any) -> None:
+    """The same for a folder, and the files that will be `written` in it."""
     if out is not None and (
         is_standard_output(out) or (os.path.exists(out) and not os.path.isdir(out))
     ):
         raise ValueError(
             f"{out} is no folder, but several files are written; --json prints the figures"
         )
+    for name in () if out is None else written:
+        check_file(Path(out) / name, *inputs)
 
 
 def write_json(path: str | os.PathLike[str], content: Any) -> None:
@@ -106,3 +109,8 @@ def _cells(values: np.ndarray) -> list[Any]:
         # A spreadsheet would run these as formulas; a leading apostrophe keeps them text.
         return ["'" + x if _FORMULA.match(x) else x for x in values]
     return list((values.astype(int) if values.dtype == bool else values).tolist())
+
+
+def unescaped(text: str) -> str:
+    """A cell without what writing it as CSV and reading it again may change."""
+    return (text[1:] if text[:1] == "'" and re.match(r"\s|[=+@-]", text[1:]) else text).strip()

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from jaxreject.workflow._formats.writing import unescaped
 from jaxreject.workflow._inputs.source import Source
 from jaxreject.workflow._inputs.spec import is_model
 
@@ -27,7 +28,7 @@ def agree(readings: Sequence[tuple[Source, Iterator[Source]]]) -> list[Source]:
 
 def in_one_order(sources: dict[str, Source], how: str | None) -> tuple[Source, dict[str, Source]]:
     """The first input, and every input in its order. The models must have the same rows."""
-    sources = _shared(sources) if how == "shared" else sources
+    sources = _shared(sources, ()) if how == "shared" else sources
     (first, anchor), *rest = sources.items()
     others = {name: _like(x, anchor, how) for name, x in rest}
     marked = [x for x in others.values() if x.ids is not None or x.index is not None]
@@ -64,7 +65,8 @@ def spread(
     A model may hold only some rows, in any order. Its first row stands in for the others.
     """
     if how == "shared":
-        raise ValueError("route gives every row a line, so --align shared does not apply")
+        by_length = sorted(filter(is_model, sources), key=lambda x: -sources[x].rows)
+        sources = _shared(sources, by_length[1:])
     setting = [x for name, x in sources.items() if is_model(name) or name == "features"]
     if not setting:
         raise ValueError("the stages hold no rows")
@@ -81,29 +83,31 @@ def spread(
     return whole, aligned, covered
 
 
-def _shared(sources: dict[str, Source]) -> dict[str, Source]:
-    """Only the rows whose ids every input has. One without ids follows the model's rows."""
-    first, model = next(iter(sources.items()))
-    ids = {name: x.index if x.ids is None else x.ids for name, x in sources.items()}
-    marked = {name: x for name, x in ids.items() if x is not None}
+def _shared(sources: dict[str, Source], partial: Sequence[str]) -> dict[str, Source]:
+    """Only the rows whose ids all inputs have, but the `partial`. One without follows the model."""
+    first = next(x for x in sources if x not in partial)
+    marked = {name: ids for name, x in sources.items() if (ids := _marks(x)) is not None}
     if first not in marked or len(marked) < 2:
         raise ValueError("--align shared needs ids for the model and for another input")
-    common = set.intersection(*map(set, marked.values()))
+    common = set.intersection(*(set(x) for name, x in marked.items() if name not in partial))
     if not common:
-        raise ValueError(f"no id of {model.name} is in every other input")
+        raise ValueError(f"no id of {sources[first].name} is in every other input")
     shared = {}
     for name, source in sources.items():
         own = marked.get(name, marked[first])
         if source.rows != own.size:
-            raise ValueError(f"{source.name} has no ids, so it needs the rows of {model.name}")
-        kept = np.flatnonzero([x in common for x in own])
-        shared[name] = source.at(kept)
-        if lost := source.rows - kept.size:
-            left_out = (
-                f"{lost} of its {source.rows} rows left out, as another input lacks their ids"
-            )
-            shared[name] = shared[name].noting(left_out).warning(f"{source.name}: {left_out}")
+            raise ValueError(f"{source.name} has no ids, so it needs the model's rows")
+        shared[name] = source.at(np.flatnonzero([x in common for x in own]))
+        if lost := source.rows - shared[name].rows:
+            note = f"{lost} of its {source.rows} rows left out, as another input lacks their ids"
+            shared[name] = shared[name].noting(note).warning(f"{source.name}: {note}")
     return shared
+
+
+def _marks(source: Source) -> np.ndarray | None:
+    """Its ids or its index, in the form in which they are matched."""
+    ids = source.index if source.ids is None else source.ids
+    return None if ids is None else np.array(list(map(unescaped, ids)), object)
 
 
 def _like(source: Source, like: Source, how: str | None) -> Source:
@@ -117,7 +121,7 @@ def _like(source: Source, like: Source, how: str | None) -> Source:
 
 def _order(source: Source, like: Source, how: str | None) -> np.ndarray | None:
     """None if the rows stay as they are."""
-    own, other = (x.index if x.ids is None else x.ids for x in (source, like))
+    own, other = _marks(source), _marks(like)
     if how == "position" or own is None or other is None or np.array_equal(own, other):
         return None
     if how is None and (source.ids is None or like.ids is None):
@@ -149,8 +153,8 @@ def names_of_rows(source: Source) -> np.ndarray:
 
 def _among(source: Source, whole: Source, how: str | None) -> np.ndarray:
     """Where each row stands in `whole`, of which the source may hold only some, in any order."""
-    own = source.index if source.ids is None and how == "id" else source.ids
-    every = names_of_rows(whole)
+    own = _marks(source) if source.ids is not None or how == "id" else None
+    every = np.array(list(map(unescaped, names_of_rows(whole))), object)
     if own is not None and own[0] not in set(every) and all(x.endswith(".0") for x in own):
         own = np.array([x[:-2] for x in own], object)  # whole numbers, after a merge in pandas
     if source.rows == whole.rows:
@@ -158,7 +162,7 @@ def _among(source: Source, whole: Source, how: str | None) -> np.ndarray:
         if how == "position" or not named:
             order = _order(source, whole, how)
             return np.arange(whole.rows) if order is None else np.argsort(order)
-    if own is None or how == "position":
+    if own is None:
         raise ValueError(
             f"{source.name} has {source.rows} of the {whole.rows} rows of {whole.name}, and no ids "
             "to say which; add the column id from the routes, or give --id-column or --align id"

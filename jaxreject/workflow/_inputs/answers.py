@@ -1,19 +1,24 @@
 """Labels and logged predictions in one numbering, so that equal answers get equal numbers."""
 
-import decimal
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxreject._core.groups import Groups
-from jaxreject.policies._logs import GRADES, is_blank, is_missing
+from jaxreject.policies import _spelling
+from jaxreject.policies._logs import GRADES, is_blank
+from jaxreject.policies._spelling import spelling, spellings
 from jaxreject.workflow._formats.arrays import in_memory
 from jaxreject.workflow._inputs import names
-from jaxreject.workflow._inputs.classes import IGNORED, label_indices
+from jaxreject.workflow._inputs.classes import IGNORED, OTHER, label_indices
 from jaxreject.workflow._inputs.source import ENOUGH_ROWS, Source
-from jaxreject.workflow._inputs.spec import ReadOptions, Spec, is_model
+from jaxreject.workflow._inputs.spec import ReadOptions, Spec, class_names, is_model
+
+_COUNT = re.compile(r"0|[1-9]\d*")
+_NUMBER = re.compile(
+    r"\s*[+-]?(0|[1-9]\d*(,\d\d\d)*)?(\.\d*)?((?<=[\d.])[eE][+-]?\d+)?\s*"
+)  # or blank
 
 
 class Vocabulary(NamedTuple):
@@ -57,7 +62,6 @@ class Numbered(NamedTuple):
     vocabulary: Vocabulary
     bases: dict[str, int | None]  # what each log's predictions were counted from
     unsure_base: bool  # nothing says that the labels count from 0
-    warnings: tuple[str, ...] = ()
 
 
 def number(
@@ -78,28 +82,33 @@ def number(
         if name == "labels" or (is_model(name) and x.log and "prediction" in x.log.values)
     }
     ignore, base = options.get("ignore_label"), options.get("label_base")
-    padding, router = (
-        ignore if "model" in sources else None,
-        spec if spec and spec.is_cascade else None,
-    )
-    bases: dict[str, Any] = dict.fromkeys(given, base)
+    padding = ignore if "model" in sources else None
+    router = spec if spec and spec.is_cascade else None
+    saved = spec.reading.bases if spec and base else {}
+    bases: dict[str, Any] = {x: saved[x] or None if x in saved else base for x in given}
     if router:
         # Answers that the cascade was not fitted on are only passed on, or set against the labels.
         fitted = {name: x for name, x in router.models.items() if "prediction" in x.roles}
         given = {name: x for name, x in given.items() if graded or name in fitted}
         bases = {name: fitted[name].label_base if name in fitted else base for name in given}
+    outside, others = np.zeros(1, bool), class_names(options.get("other_label"))
+    if others and "labels" in given:
+        given["labels"].check_one_a_row(anchor)
+        outside = _is_among(given["labels"], others)
+        given["labels"] = given["labels"].filled(~outside)
     if classes:
         numbered = _by_class(given, classes, ignore, padding, bases, base)
     else:
         if labels := given.get("labels"):
             labels.check_one_a_row(anchor)
-        numbered = _by_spelling(given, options, padding, bases, router)
+        numbered = _by_spelling(given, options, padding, bases, spec)
 
     keep, log = np.ones(anchor.rows, bool), anchor.log
     if "labels" in given:
+        numbered.numbers["labels"] = np.where(outside, OTHER, numbered.numbers["labels"])
         keep = numbered.numbers["labels"] != IGNORED
     elif "reference" in given and not (log and log.values.keys() & set(GRADES)):
-        keep = ~_is_ignored(given["reference"], ignore)
+        keep = ~_is_among(given["reference"], class_names(ignore))
         if not keep.any():
             raise ValueError(f"every answer in {given['reference'].name} is the ignored label")
     return numbered._replace(keep=keep, unsure_base=numbered.unsure_base and router is None)
@@ -119,7 +128,7 @@ def _by_class(
     ignored = numbers.get("labels", np.zeros(classes.rows)) == IGNORED
     for name, log in ((name, x) for name, x in given.items() if name != "labels"):
         values = _predictions(log)
-        blank = is_blank(values) | ignored | _is_ignored(log, padding)
+        blank = is_blank(values) | ignored | _is_among(log, class_names(padding))
         filled = in_memory(log.name, np.where(blank, values[blank.argmin()], values))
         numbers[name] = np.full(values.size, -1, np.int32)
         if not blank.all():
@@ -137,34 +146,48 @@ def _by_spelling(
     options: ReadOptions,
     padding: int | None,
     bases: dict[str, int | None],
-    router: Spec | None,
+    spec: Spec | None,
 ) -> Numbered:
     """With no list of classes, any answer may occur: a word, a number or a sentence."""
-    spelled = {name: spellings(_predictions(x)) for name, x in given.items()}
+    router = spec if spec and spec.is_cascade else None
+    by_value = spec is not None and spec.reading.rules < 3
+    written = {name: _spelling.written(_predictions(x)) for name, x in given.items()}
+    numeric = {name for name, (x, _) in written.items() if all(map(_NUMBER.fullmatch, x))}
+    if spec:  # what was text at fit is text now, however few the rows
+        texts = {name for name, x in given.items() if _predictions(x).dtype == object}
+        numeric -= {name for name, x in spec.models.items() if x.words and name in texts}
+
+    def spelled_in(name: str, text: str) -> str:
+        """Text stays text, unless it is a plain number that is set against a column of numbers."""
+        word = names.folded(text)
+        is_number = name in numeric or (numeric and _NUMBER.fullmatch(text) and "e" not in word)
+        return spelling(text) if by_value or is_number or word in ("true", "false") else word
+
+    spelled = {name: ([spelled_in(name, x) for x in xs], at) for name, (xs, at) in written.items()}
     if "" in spelled.get("labels", [()])[0]:
         raise ValueError(f"{given['labels'].name} has a row with no label")
     words = {}
     for name, (distinct, _) in spelled.items():
         ignored = options.get("ignore_label") if name == "labels" else padding
         words[name] = ["" if ignored is not None and x == str(ignored) else x for x in distinct]
+    _check_padding(given, words)
     if not any(words.get("labels", "?")):
         raise ValueError(f"every label in {given['labels'].name} is the ignored label")
 
     # At fit, the sides that count from 1 are those without a 0, if another side has one.
     shifted = [name for name in words if bases[name] == 1]
-    if router is None:
+    if router is None and not (spec and spec.reading.bases):
         from_zero = {name for name, side in words.items() if "0" in side}
         shifted = [name for name in shifted if from_zero and name not in from_zero]
-    elif "labels" in given and (
-        options.get("classes") is not None or (options.get("label_base") or 0) != router.label_base
-    ):
+    is_renumbered = router and (options.get("label_base") or 0) != router.label_base
+    if router and "labels" in given and (is_renumbered or options.get("classes") is not None):
         raise ValueError(
             "this cascade has no list of classes, so give the labels as route gives its "
             "predictions, without --classes or --label-base"
         )
     words |= {name: counted_on(words[name], -1) for name in shifted}
     every = sorted({x for side in words.values() for x in side} - {""})
-    counted = bool(every) and all(x.isdecimal() and len(x) < 7 for x in every)
+    counted = bool(every) and all(_COUNT.fullmatch(x) and len(x) < 7 for x in every)
     if router is None:
         _check_shared(given, {name: set(x) - {""} for name, x in words.items()})
         position = {x: int(x) if counted else i for i, x in enumerate(every)}
@@ -183,25 +206,17 @@ def _by_spelling(
         Vocabulary(words=position, base=base),
         dict.fromkeys(shifted, 1),
         counted and "labels" in given and options.get("label_base") is None,
-        _about_padding(given, words),
     )
 
 
-def _about_padding(given: dict[str, Source], words: dict[str, list[str]]) -> tuple[str, ...]:
+def _check_padding(given: dict[str, Source], words: dict[str, list[str]]) -> None:
     """A truth of -100 or -1 that the model never answers is more likely padding than an error."""
-    truth = "labels" if "labels" in words else "reference"
-    unanswered = set(words.get(truth, ())) - set(
-        next((x for name, x in words.items() if is_model(name)), ())
-    )
-    if "-100" in unanswered:
-        name = given[truth].name
-        raise ValueError(f"{name} has label -100; to leave it out, give --ignore-label -100")
-    if "-1" not in unanswered:
-        return ()
-    return (
-        f"{given[truth].name} has label -1, which the model never answers, so those rows count "
-        "as errors; if they are padding, give --ignore-label -1",
-    )
+    truth, said = "labels" if "labels" in words else "reference", filter(is_model, words)
+    for word in {"-100", "-1"} & set(words.get(truth, ())) - set(words.get(next(said, ""), ())):
+        raise ValueError(
+            f"{given[truth].name} has label {word}, which the model never answers; to leave it "
+            f"out, give --ignore-label {word}, or to count it as an error, --other-label={word}"
+        )
 
 
 def _check_shared(given: dict[str, Source], words: dict[str, set[str]]) -> None:
@@ -210,12 +225,8 @@ def _check_shared(given: dict[str, Source], words: dict[str, set[str]]) -> None:
     for other in others:
         one, two = words[first], words[other]
         numeric = [all(x.isdecimal() for x in side) for side in (one, two)]
-        if (
-            one
-            and two
-            and not one & two
-            and (given[first].rows >= ENOUGH_ROWS or sum(numeric) == 1)
-        ):
+        is_clear = given[first].rows >= ENOUGH_ROWS or sum(numeric) == 1
+        if one and two and not one & two and is_clear:
             raise ValueError(
                 f"{given[first].name} and {given[other].name} share no answer (they have "
                 f"{min(one)!r:.30} and {min(two)!r:.30}); if one gives classes by number, name "
@@ -223,11 +234,11 @@ def _check_shared(given: dict[str, Source], words: dict[str, set[str]]) -> None:
             )
 
 
-def _is_ignored(log: Source, ignore: int | None) -> np.ndarray:
-    if ignore is None:
-        return np.zeros(log.rows, bool)
-    words, inverse = spellings(_predictions(log))
-    return np.array([x == str(ignore) for x in words])[inverse]
+def _is_among(source: Source, texts: Sequence[str] | None) -> np.ndarray:
+    if not texts:
+        return np.zeros(source.rows, bool)
+    words, inverse = spellings(_predictions(source))
+    return np.isin(words, list(map(spelling, texts)))[inverse]
 
 
 def _predictions(source: Source) -> np.ndarray:
@@ -243,52 +254,5 @@ def as_text(log: Source, step: int) -> np.ndarray:
     return np.array(counted_on(spelled, step), object)[inverse]
 
 
-def spellings(values: np.ndarray) -> tuple[list[str], np.ndarray]:
-    """Each distinct value in a standard spelling, and each row's place among them."""
-    if values.dtype.kind in "biuf":
-        distinct, inverse = np.unique(values, return_inverse=True)
-        return ["" if x != x else spelling(str(x)) for x in distinct.tolist()], inverse
-    position: dict[str | bytes, int] = {}
-    inverse = np.array([position.setdefault(x, len(position)) for x in values.tolist()])
-    return [spelling(x.decode() if isinstance(x, bytes) else str(x)) for x in position], inverse
-
-
-def spelling(text: str) -> str:
-    word = names.folded(text)
-    if re.fullmatch(r"-?[1-9]\d?\d?(,\d\d\d)+(\.\d+)?", word):
-        text = word.replace(",", "")
-    try:
-        value = decimal.Decimal({"false": "0", "true": "1"}.get(word, text))
-    except decimal.InvalidOperation:
-        return word
-    if not value.is_finite() or abs(value.adjusted()) > 100 or "_" in word:
-        return word
-    digits = f"{value:f}" if value else "0"
-    return digits.rstrip("0").rstrip(".") if "." in digits else digits
-
-
 def counted_on(side: list[str], step: int) -> list[str]:
-    return [str(int(x) + step) if x.isdecimal() else x for x in side]
-
-
-def groups_by_text(values: Any) -> Groups:
-    """By their text, whatever its type: 7, 7.0 and "7" are one group. A blank is none."""
-    values = np.asarray(values)
-    if values.dtype == object:
-        values = np.array(["" if is_missing(x) else str(x) for x in values.tolist()], object)
-        position: dict[str, int] = {}
-        inverse = np.array([position.setdefault(x, len(position)) for x in values], int)
-        return Groups.of(list(map(_group_name, position)), inverse)
-    distinct, inverse = np.unique(values, return_inverse=True)
-    texts = np.where(distinct != distinct, "", distinct.astype(str))
-    return Groups.of(list(map(_group_name, texts.tolist())), inverse)
-
-
-def _group_name(text: str) -> str:
-    text = re.sub(r"^(-?\d+)\.0+$", r"\1", text.strip())
-    return text.capitalize() if text.lower() in ("true", "false") else text
-
-
-def groups_by_answer(values: np.ndarray) -> Groups:
-    """By answer, whatever its letter case and spacing."""
-    return Groups.of(*spellings(values))
+    return [str(int(x) + step) if _COUNT.fullmatch(x) else x for x in side]

@@ -11,7 +11,7 @@ from jaxreject.workflow._inputs import listings, names
 from jaxreject.workflow._inputs.source import Source
 from jaxreject.workflow._inputs.spec import ModelSpec, Spec
 
-IGNORED = -1  # the index of an ignored label
+IGNORED, OTHER = -1, -2  # the indices of an ignored label, and of one that is out of scope
 
 
 class Owner(NamedTuple):
@@ -34,13 +34,29 @@ def arranged(
         source = listings.over(source, titles or ())
     elif source.width == 1 and not _lists_any(source, owner and owner.titles):
         return _lone(source, titles, label_base, owner or _NOBODY)
-    elif titles:
-        _check_ordered(source, "--classes names none of them")
-        own = source.titles
-        if own and not _is_counting(own) and set(names.keys(own)) == set(names.keys(titles)):
+    else:
+        own, numbers = source.titles or (), names.numbers(source.titles) or []
+        if titles and not _is_counting(numbers) and set(names.keys(own)) == set(names.keys(titles)):
             source = _by_name(source, own, titles, "--classes")
-        source = _titled(source, titles)
+        elif _is_counting(sorted(numbers)) and not _is_counting(numbers):
+            source = _reordered(source, np.argsort(numbers).tolist())
+        if titles:
+            _check_ordered(source, "--classes names others")
+            aliases = dict(zip(_columns(source), titles, strict=False))
+            source = dataclasses.replace(_titled(source, titles), aliases=aliases)
     return _matched(source, owner) if owner else source
+
+
+def renamed(source: Source, aliases: dict[str, str] | None) -> Source:
+    """With the names that --classes or --reference-classes gave to columns like these."""
+    if not aliases or set(_columns(source)) != set(aliases):
+        return source
+    titles = [aliases[x] for x in _columns(source)]
+    return dataclasses.replace(_titled(source, titles), aliases=aliases)
+
+
+def _columns(source: Source) -> Sequence[str]:
+    return source.titles or list(map(str, range(source.width)))
 
 
 def as_fitted(
@@ -68,8 +84,8 @@ def as_fitted(
     )
     own = source.titles or ()
     unnamed = len(own) != source.classes or names.numbers(own) == list(range(source.classes))
-    renamed = graded and unnamed and known and len(known) == source.classes
-    return _titled(source, known or ()) if renamed else source
+    takes_names = graded and unnamed and known and len(known) == source.classes
+    return _titled(source, known or ()) if takes_names else source
 
 
 def numbered(model: Source, titles: Sequence[str]) -> Owner:
@@ -84,7 +100,7 @@ def numbered(model: Source, titles: Sequence[str]) -> Owner:
 
 
 def _check_ordered(source: Source, problem: str) -> None:
-    if source.listing and not source.listing.ordered:
+    if not source.ordered and names.numbers(source.titles) is None:
         raise ValueError(
             f"{source.name} lists its classes in no fixed order, and {problem}; give their order "
             "as --classes A,B,..."
@@ -140,12 +156,13 @@ def _lone(
             )
     else:
         of_first = names.class_in(source.title) in (("1",) if label_base else ("0", "false"))
-    renamed = source.titles and len(fitted) == 1 and names.keys(source.titles) != names.keys(fitted)
-    if renamed and owner.fitted:
-        source = source.warning(
-            f"{source.name}: its one column is {source.title!r}, but {owner.name}'s was "
-            f"{fitted[0]!r}; is it the same class?"
-        )
+    if owner.fitted and source.titles and len(fitted) == 1 and not titles:
+        now, then = (names.class_in(x) or names.folded(x) for x in (source.title, fitted[0]))
+        if now != then and source.title != "0" and {now, then} != {"0", "1"}:
+            raise ValueError(
+                f"{source.name}: its one column is {source.title!r}, but {owner.name}'s was "
+                f"{fitted[0]!r}; rename it if it is the same class, or give a column for each"
+            )
     if titles and len(fitted) == 2 and names.keys(titles) == names.keys(fitted)[::-1]:
         titles, of_first = fitted, not of_first
     if of_first:
@@ -157,20 +174,17 @@ def _lone(
 def _by_name(source: Source, own: Sequence[str], titles: Sequence[str], owner: str) -> Source:
     keys, wanted = names.keys(own), names.keys(titles)
     if keys == wanted:
-        return source
+        return dataclasses.replace(source, ordered=True)
     if set(keys) == set(wanted):
         position = {x: i for i, x in enumerate(keys)}
         return _reordered(source, [position[x] for x in wanted])
     _check_ordered(source, f"{owner} has other names")
-    if _is_counting(own) or _is_counting(titles):
+    if _is_counting(names.numbers(own)) or _is_counting(names.numbers(titles)):
         return source
-    if set(keys) & set(wanted):
-        odd = ", ".join(sorted(set(keys) ^ set(wanted))[:6])
-        raise ValueError(
-            f"{source.name} and {owner} differ in these class names: {odd}; rename them"
-        )
-    return source.warning(
-        f"{source.name} and {owner} share no class name, so classes are matched by position"
+    odd = ", ".join(sorted(set(keys) ^ set(wanted))[:6])
+    raise ValueError(
+        f"{source.name} and {owner} differ in these class names: {odd}; rename them, or name the "
+        "columns with --classes or --reference-classes"
     )
 
 
@@ -179,11 +193,12 @@ def _reordered(source: Source, order: list[int]) -> Source:
         source,
         take=lambda picked: source.take(picked)[:, order],
         titles=source.titles and tuple(source.titles[i] for i in order),
+        ordered=True,
     ).noting("classes matched by name")
 
 
-def _is_counting(titles: Sequence[str]) -> bool:
-    return names.numbers(titles) in (list(range(len(titles))), list(range(1, len(titles) + 1)))
+def _is_counting(numbers: list[int] | None) -> bool:
+    return bool(numbers and numbers[0] in (0, 1) and (np.diff(numbers) == 1).all())
 
 
 def label_indices(
@@ -195,11 +210,8 @@ def label_indices(
     source.check_one_a_row(model)
     values = source.whole().ravel()
     if values.dtype.kind in "USO":
-        values = (
-            np.char.decode(values, errors="replace")
-            if values.dtype.kind == "S"
-            else values.astype(str)
-        )
+        is_bytes = values.dtype.kind == "S"
+        values = np.char.decode(values, errors="replace") if is_bytes else values.astype(str)
         try:
             values = values.astype(np.float64)
         except ValueError:
@@ -269,7 +281,7 @@ def _from_names(
         known = f"a class of {model.name} ({', '.join(titles[:8])})" if titles else "a class number"
         raise ValueError(
             f"{source.place(row)}: label {str(values[row])!r:.40} is not {known}; "
-            "--classes A,B,... names the model's columns"
+            "--classes A,B,... names the model's columns, and --other-label marks one out of scope"
         )
     return indices.astype(np.int32)
 

@@ -1,11 +1,13 @@
 """A table read for one purpose: which columns are the model, the labels, the features and so on."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from jaxreject.policies._logs import GRADES, is_blank
+from jaxreject.workflow._formats import nested
 from jaxreject.workflow._formats.arrays import in_memory
 from jaxreject.workflow._formats.table import (
     Table,
@@ -19,15 +21,19 @@ from jaxreject.workflow._formats.table import (
 )
 from jaxreject.workflow._inputs import distributions, logs, names
 from jaxreject.workflow._inputs.sheet import Sheet, is_titled_label, is_words, sheet_of
-from jaxreject.workflow._inputs.source import ENOUGH_ROWS, Request, Source
+from jaxreject.workflow._inputs.source import Request, Source
 from jaxreject.workflow._inputs.spec import LOG, ModelSpec
 
 _NOT_OUTPUTS = ("embedding", "feature", "hidden", "token", "input", "meta", "choice", "option")
 
 
 def read(table: Table, request: Request) -> Source:
-    sheet, key, purpose = sheet_of(table, request.id_column), request.key, request.purpose
-    spec, fitted = request.spec, request.fitted
+    spec, fitted, purpose = request.spec, request.fitted, request.purpose
+    keys = [request.key, request.saved_key, request.id_column, *request.sharing.values()]
+    keys += [*fitted.roles.values(), *fitted.grades.values()] if fitted else []
+    table = nested.with_paths(table, (x for key in keys for x in names.in_key(key)))
+    sheet = sheet_of(table, request.id_column)
+    key = request.saved_key if sheet.columns_in(request.saved_key) else request.key
     if purpose == "labels":
         return _labels(sheet, key, request.masked)
     if purpose in ("weights", "groups"):
@@ -41,7 +47,7 @@ def read(table: Table, request: Request) -> Source:
     if stated := names.stated_roles(key, sheet.titles, table.name):
         return _log(sheet, key, stated, fitted, request.graded)
     if purpose == "extra":
-        return _score(sheet, key, "the extra score")
+        return _score(sheet, key, "extra score")
     if fitted and fitted.score_role:
         return _known_log(sheet, key, fitted, request.graded)
     if fitted and fitted.is_unscored and not key:
@@ -51,12 +57,7 @@ def read(table: Table, request: Request) -> Source:
     unscored = purpose == "reference" or (purpose == "stage" and (not fitted or fitted.kind == LOG))
     titled, known = names.titled_roles(key, sheet.titles), fitted.titles if fitted else None
     if _is_log(sheet, key, titled, unscored, known):
-        if not _is_class_one(sheet, titled):
-            return _log(sheet, key, titled, None, True)
-        return distributions.read(sheet, key, taken, [titled["confidence"]]).warning(
-            f"{table.name}: confidence was read as the probability of class 1, as the prediction "
-            "changes just where it passes 0.5; for a log, give FILE:confidence=A,prediction=B"
-        )
+        return _log(sheet, key, titled, None, True)
     answers = _answers(sheet, key, taken) if unscored else None
     return answers or distributions.read(sheet, key, taken, known)
 
@@ -65,10 +66,8 @@ def _taken(sheet: Sheet, others: dict[str, str | None]) -> list[int]:
     """The columns that the other inputs read, given their keys."""
     taken: list[int] = []
     for name, key in others.items():
-        if stated := names.stated_roles(key, sheet.titles, sheet.table.name):
-            taken += [i for column in stated.values() for i in sheet.pick(column)]
-        elif key:
-            taken += sheet.pick(key)
+        if picked := sheet.columns_in(key):
+            taken += picked
         elif name == "labels":
             taken += [i for i in sheet.data if is_titled_label(sheet, i)]
         elif name in ("weights", "groups"):
@@ -97,16 +96,6 @@ def _is_log(
     return "confidence" in titled and len(titled) > 1
 
 
-def _is_class_one(sheet: Sheet, titled: dict[str, str]) -> bool:
-    """Whether confidence is the probability of class 1, and the prediction follows from it."""
-    if "correct" in titled or len(sheet.table.columns[0]) < ENOUGH_ROWS:
-        return False
-    values = numbers(sheet.table, sheet.pick(titled["confidence"]))[:, 0]
-    answers = classes_of(sheet.table, sheet.pick(titled["prediction"])[0])
-    straddles = (values < 0.5).any() and (values > 0.5).any()
-    return bool(straddles and distributions.separates(values, answers))
-
-
 def _known_log(sheet: Sheet, key: str | None, fitted: ModelSpec, graded: bool) -> Source:
     """A fitted log, whose columns are remembered. It needs only its score."""
     role, titles = fitted.score_role or "", names.titled_roles(key, sheet.titles)
@@ -115,17 +104,8 @@ def _known_log(sheet: Sheet, key: str | None, fitted: ModelSpec, graded: bool) -
         titles |= {name: x for name, x in fitted.roles.items() if x and x in sheet.titles}
     if role in titles:
         used = {x: titles[x] for x in (role, "prediction", "price") if x in titles}
-        return _log(
-            sheet, key, used | (_grades(sheet, key, fitted) if graded else {}), fitted, graded
-        )
-    lone = _score(sheet, key, f"the {role}")
-    alike = role == "confidence" and names.is_confidence(lone.title)
-    if key is None and lone.title not in ("", "0") and not alike:  # pandas titles a series 0
-        raise ValueError(
-            f"{lone.name} has no column {fitted.roles[role] or role!r}, which was fitted; if "
-            f"{lone.title!r} holds the same, give FILE:{role}={lone.title}"
-        )
-    return logs.from_column(lone, role)
+        return _log(sheet, key, used | _grades(sheet, key, fitted, graded), fitted, graded)
+    return logs.as_fitted(_score(sheet, key, role), fitted, picked=key is not None)
 
 
 def _known_answers(sheet: Sheet, fitted: ModelSpec, graded: bool) -> Source:
@@ -140,19 +120,17 @@ def _known_answers(sheet: Sheet, fitted: ModelSpec, graded: bool) -> Source:
             raise ValueError(f"{sheet.table.name}: pick the answers as FILE:COLUMN from {known}")
         title = sheet.titles[filled[0]]
         titles = {"correct" if names.is_correctness(title) else "prediction": title}
-    return _log(
-        sheet, None, (_grades(sheet, None, fitted) if graded else {}) | titles, fitted, graded
-    )
+    return _log(sheet, None, _grades(sheet, None, fitted, graded) | titles, fitted, graded)
 
 
-def _grades(sheet: Sheet, key: str | None, fitted: ModelSpec) -> dict[str, str]:
+def _grades(sheet: Sheet, key: str | None, fitted: ModelSpec, wanted: bool) -> dict[str, str]:
     """The column that says how the model did, if it holds anything."""
     titles = {role: x or role for role, x in fitted.grades.items() if (x or role) in sheet.titles}
     if key or not titles:
         titled = names.titled_roles(key, sheet.titles)
         titles = {"correct": titled["correct"]} if "correct" in titled else {}
-    columns = sheet.table.columns
-    return {role: x for role, x in titles.items() if not is_null(columns[sheet.titles.index(x)])}
+    columns = dict(zip(sheet.titles, sheet.table.columns, strict=True))
+    return {role: x for role, x in titles.items() if wanted and not is_null(columns[x])}
 
 
 def _log(
@@ -183,10 +161,10 @@ def _labels(sheet: Sheet, key: str | None, masked: bool) -> Source:
     held = [i for i in sheet.data if not is_null(table.columns[i])] or sheet.data
     chosen = sheet.pick(key) if key else [i for i in held if is_titled_label(sheet, i)] or held
     if len(chosen) == 1 and not is_vector(table.columns[chosen[0]]):
-        values = classes_of(table, chosen[0])
-        if not masked and (blank := is_blank(values)).any():
+        labels = _one_column(sheet, key, chosen, "labels", classes_of)
+        if not masked and (blank := is_blank(labels.whole())).any():
             raise ValueError(f"{table.place(int(blank.argmax()), chosen[0])}: no label")
-        return sheet.beside(chosen).describe(_column(sheet, values, chosen[0]), key)
+        return labels
     if len(chosen) > 1 and all(is_words(table, i) for i in chosen):
         table = dataclasses.replace(table, columns=list(map(from_true_and_false, table.columns)))
     several = sum(is_titled_label(sheet, i) for i in chosen) > 1
@@ -205,13 +183,7 @@ def _answers(sheet: Sheet, key: str | None, taken: Sequence[int]) -> Source | No
         return None
     for is_likely in (names.is_answer, names.is_label):
         chosen = [i for i in chosen if is_likely(sheet.titles[i])] or chosen
-    if len(chosen) > 1:
-        raise ValueError(
-            f"{table.name}: pick the answers as FILE:COLUMN from {sheet.listed(chosen)}"
-        )
-    sheet = sheet.beside(chosen)
-    unused = [] if key else [i for i in sheet.data if i != chosen[0]]
-    return sheet.describe(_column(sheet, classes_of(table, chosen[0]), chosen[0]), key, unused)
+    return _one_column(sheet, key, chosen, "answers", classes_of)
 
 
 def _features(
@@ -222,9 +194,11 @@ def _features(
 
     def is_usable(i: int) -> bool:
         tells = is_titled_label(sheet, i) or names.is_correctness(titles[i]) or titles[i] == "loss"
-        return (
-            not tells and i not in taken and _is_numeric(table, i) and not is_null(table.columns[i])
-        )
+        column = table.columns[i]
+        cells = getattr(column, "values", None) if is_vector(column) else column
+        if tells or i in taken or cells is None or is_null(column):
+            return False
+        return not is_words(dataclasses.replace(table, columns=[cells]), 0)
 
     if key:
         chosen = sheet.pick(key)
@@ -244,38 +218,31 @@ def _features(
     return sheet.describe(source, key, [] if key else sorted(set(sheet.data) - set(chosen)))
 
 
-def _score(sheet: Sheet, key: str | None, what: str) -> Source:
-    """One column of numbers."""
-    table = sheet.table
-    chosen = sheet.pick(key) if key else [i for i in sheet.data if not is_words(table, i)]
-    if len(chosen) != 1:
-        known = sheet.listed(chosen or sheet.data)
-        raise ValueError(f"{table.name}: pick {what} as FILE:COLUMN from {known}")
-    return sheet.describe(_column(sheet, numbers(table, chosen)[:, 0], chosen[0]), key)
-
-
 def _weights_or_groups(sheet: Sheet, key: str | None, word: str) -> Source:
     """The column of each row's "weight" or "group"."""
-    table = sheet.table
     titled = [i for i, x in enumerate(sheet.titles) if names.folded(x).removesuffix("s") == word]
     chosen = sheet.pick(key) if key else titled or sheet.data
     other = {names.folded(sheet.titles[i]).removesuffix("s") for i in chosen} & {"weight", "group"}
-    if (other - {word} and not key) or len(chosen) != 1 or is_vector(table.columns[chosen[0]]):
-        raise ValueError(
-            f"{table.name}: pick the {word}s as FILE:COLUMN from {sheet.listed(chosen)}"
-        )
-    values = numbers(table, chosen)[:, 0] if word == "weight" else texts(table.columns[chosen[0]])
-    return sheet.beside(chosen).describe(_column(sheet, values, chosen[0]), key)
+    chosen = [] if other - {word} and not key else chosen
+    if word == "weight":
+        return _one_column(sheet, key, chosen, "weights", lambda x, i: numbers(x, [i])[:, 0])
+    return _one_column(sheet, key, chosen, "groups", lambda x, i: texts(x.columns[i]))
 
 
-def _column(sheet: Sheet, values: np.ndarray, index: int) -> Source:
-    called = sheet.titles[index] if sheet.table.names else ""
-    return Source.of(in_memory(sheet.table.name, values), called=called)
+def _one_column(
+    sheet: Sheet, key: str | None, chosen: list[int], what: str, values_of: Callable[..., Any]
+) -> Source:
+    """The `chosen` column, which must be just one, as `values_of(table, index)` gives it."""
+    table = sheet.table
+    if len(chosen) != 1 or is_vector(table.columns[chosen[0]]):
+        known = sheet.listed(chosen or sheet.data)
+        raise ValueError(f"{table.name}: pick the {what} as FILE:COLUMN from {known}")
+    values, called = values_of(table, chosen[0]), sheet.titles[chosen[0]] if table.names else ""
+    return sheet.beside(chosen).describe(
+        Source.of(in_memory(table.name, values), called=called), key
+    )
 
 
-def _is_numeric(table: Table, index: int) -> bool:
-    column = table.columns[index]
-    if not is_vector(column):
-        return not is_words(table, index)
-    inner = getattr(column, "values", None)
-    return inner is not None and not is_words(dataclasses.replace(table, columns=[inner]), 0)
+def _score(sheet: Sheet, key: str | None, what: str) -> Source:
+    chosen = sheet.pick(key) if key else [i for i in sheet.data if not is_words(sheet.table, i)]
+    return _one_column(sheet, key, chosen, what, lambda table, i: numbers(table, [i])[:, 0])

@@ -11,14 +11,24 @@ import jax
 import numpy as np
 
 from jaxreject._core.groups import Groups
+from jaxreject.policies import _spelling
 from jaxreject.policies._logs import GRADES
 from jaxreject.policies._policy import Batch
 from jaxreject.policies._rows import Model, Rows
 from jaxreject.workflow._formats.arrays import Picked, chunks
-from jaxreject.workflow._inputs import answers, classes, kinds
+from jaxreject.workflow._inputs import classes, kinds, listings
 from jaxreject.workflow._inputs.answers import Numbered, Vocabulary
 from jaxreject.workflow._inputs.source import ENOUGH_ROWS, Source
-from jaxreject.workflow._inputs.spec import ModelSpec, Spec, purpose
+from jaxreject.workflow._inputs.spec import (
+    REMEMBERED,
+    ModelSpec,
+    Reading,
+    ReadOptions,
+    Spec,
+    class_names,
+    purpose,
+    told_kind,
+)
 from jaxreject.workflow._progress import track
 
 MOST_HELD = 2**24  # scores; past this, they wait in temporary files
@@ -34,7 +44,8 @@ class Dataset:
     models: dict[str, Model]  # each on the rows where it is `known`
     known: dict[str, np.ndarray]
     kinds: dict[str, str]
-    told: set[str]  # the models whose kind the user gave
+    options: ReadOptions
+    keys: dict[str, str]  # what followed the colon
     numbered: Numbered
     labels: np.ndarray | None
     weights: np.ndarray | None
@@ -98,14 +109,14 @@ class Dataset:
         keep[self.kept] = True
         models = {}
         for name, kind in self.kinds.items():
-            source = self.sources[name]
+            source, told = self.sources[name], bool(told_kind(name, self.options))
             if source.log is None:
                 models[name] = ModelSpec(
                     kind,
                     titles=list(source.titles or ()) or None,
                     columns=source.width,
                     column_class=source.column_class,
-                    insisted=name in self.told and not kinds.looks_like(source, keep, kind),
+                    insisted=told and not kinds.looks_like(source, keep, kind),
                 )
                 continue
             titles, is_stage = source.log.titles, purpose(name) == "stage"
@@ -117,7 +128,7 @@ class Dataset:
                 kind,
                 roles={role: x for role, x in titles.items() if role not in unread},
                 grades=grades,
-                words=is_stage and source.log.values.get("prediction", keep).dtype == object,
+                words=source.log.values.get("prediction", keep).dtype == object,
                 label_base=self.numbered.bases.get(name),
             )
         vocabulary, features = self.vocabulary, self.sources.get("features")
@@ -131,6 +142,24 @@ class Dataset:
             features=features.width if features else None,
             feature_names=list(features.titles) if features and features.titles else None,
             beside=list(filter(None, beside)),
+            reading=self._reading(models),
+        )
+
+    def _reading(self, models: dict[str, ModelSpec]) -> Reading:
+        options: Any = self.options | {"other_label": class_names(self.options.get("other_label"))}
+        sources, is_told = self.sources, self.options.get("classes") is not None
+        is_counted = options.get("label_base") and "model" in models and "labels" in sources
+        counted = [x for x in ("labels", *models) if is_counted and x in sources]
+        top_few = [x for x, y in self.kinds.items() if listings.is_top_few(sources[x], y, is_told)]
+        return Reading(
+            **{name: np.asarray(options.get(name)).tolist() for name in REMEMBERED},
+            # A log's own columns are among its roles.
+            keys={x: y for x, y in self.keys.items() if x == "reference" or not sources[x].log},
+            aliases={name: x.aliases for name, x in sources.items() if x.aliases},
+            top_few=top_few,
+            bases={x: 1 if self.numbered.bases.get(x) else 0 for x in counted},
+            words="model" in models and models["model"].words,
+            float64=any(x.exact is not None for x in self.models.values()),
         )
 
 
@@ -186,7 +215,7 @@ class FileRows(Rows):
         """Under names that hold from one file to the next."""
         if log := self.data.sources[self.name].log:
             said, kept = log.values.get("prediction"), self.data.kept[self.data.known[self.name]]
-            return None if said is None else answers.groups_by_answer(said[kept])
+            return None if said is None else _spelling.groups_by_answer(said[kept])
         return Groups.numbered(prediction)
 
     def check_predictions(self, prediction: Any) -> None:

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from jaxreject._core.probabilities import ROUNDING
 from jaxreject.policies._logs import is_blank
+from jaxreject.workflow._formats import nested
 from jaxreject.workflow._formats.arrays import in_memory
 from jaxreject.workflow._formats.records import with_word_lists
 from jaxreject.workflow._formats.table import (
@@ -28,11 +29,10 @@ from jaxreject.workflow._formats.table import (
     vectors,
 )
 from jaxreject.workflow._inputs import listings, names
-from jaxreject.workflow._inputs.kinds import SUM_SLACK
 from jaxreject.workflow._inputs.sheet import Sheet, is_discrete, is_titled_label, is_words
 from jaxreject.workflow._inputs.source import ENOUGH_ROWS, Source
 
-_GLANCE = 1000  # rows; if so many sum to 1, no column is out of place
+_GLANCE = 1000  # rows, in which a column that is out of place shows
 _NAME = re.compile(r"(.*_|top_?k?)?(labels?|tokens?|class(es)?|names?|categor(y|ies)|indices)")
 _VALUE = re.compile(
     r"(.*_|top_?k?)?((log_?)?prob(s|as?|ability|abilities)?"
@@ -45,10 +45,9 @@ def read(
 ) -> Source:
     """`taken` are columns that another input reads; `known` are the titles that were fitted."""
     table = sheet.table
-    if listed := _parallel_lists(sheet, key, taken):
+    if listed := _from_model(sheet, key, taken) or _parallel_lists(sheet, key, taken):
         return sheet.describe(listed, key)
-    candidates = sheet.data if key else _without_strays(sheet, known)
-    chosen = _pick_outputs(sheet, key) if key else _guess_outputs(sheet, candidates, taken, known)
+    chosen = _pick_outputs(sheet, key) if key else _guess_outputs(sheet, taken, known)
     # A confidence and an outcome must not be read as two classes.
     titles = sheet.titles
     scores = [i for i in chosen if names.may_be_confidence(titles[i])]
@@ -72,26 +71,20 @@ def read(
         )
     unused = sorted(set(sheet.pick(key) if key else sheet.data) - set(chosen))
     source = sheet.describe(source, key, unused)
-    if source.width == 1 and not source.listing and list(source.titles or "?") != known:
-        others = [i for i in sheet.data if i not in chosen and i not in taken]
-        return _check_lone(sheet, source, others, known, picked=key is not None)
+    for index in () if key or source.listing else set(unused) - set(taken):
+        _check_answers(sheet, source, chosen, index, known)
     return source
 
 
-def _without_strays(sheet: Sheet, known: Sequence[str] | None) -> list[int]:
-    """Beside the fitted columns, whole numbers are labels or the like. A further class stays."""
+def _from_model(sheet: Sheet, key: str | None, taken: Sequence[int]) -> Source | None:
+    """A language model's top log-probabilities or a harness's choices, if the table has them."""
     table, titles = sheet.table, sheet.titles
-    if not known or not table.names or not set(known) <= set(titles):
-        return sheet.data
-    if all(is_discrete(table, i) for i in sheet.data if titles[i] in known):
-        return sheet.data
-
-    def is_stray(i: int) -> bool:
-        column = table.columns[i]
-        spare = titles[i] not in known and not is_vector(column)
-        return spare and is_discrete(table, i) and len(column.unique()) > 1
-
-    return [i for i in sheet.data if not is_stray(i)]
+    free = sheet.pick(key) if key else [i for i in sheet.data if i not in taken]
+    free = [i for i in free if key or titles[i] != "resps" or "filtered_resps" not in titles]
+    held = {i: x for i in free if (x := nested.alternatives(titles[i], table.columns[i]))}
+    if len(held) > 1:
+        raise ValueError(f"{table.name}: pick a model as FILE:COLUMN from {sheet.listed([*held])}")
+    return next((_from_column(table, i, x) for i, x in held.items()), None)
 
 
 def _pick_outputs(sheet: Sheet, key: str) -> list[int]:
@@ -107,10 +100,13 @@ def _pick_outputs(sheet: Sheet, key: str) -> list[int]:
     return [i for i in picked if not is_aside(i)] or picked
 
 
-def _guess_outputs(
-    sheet: Sheet, candidates: list[int], taken: Sequence[int], known: Sequence[str] | None
-) -> list[int]:
-    table = sheet.table
+def _guess_outputs(sheet: Sheet, taken: Sequence[int], known: Sequence[str] | None) -> list[int]:
+    table, candidates = sheet.table, sheet.data
+    if known and table.names and set(known) <= set(sheet.titles):
+        # Beside fitted fractions, whole numbers are labels or the like. A further class stays.
+        whole = {i for i in candidates if not is_vector(table.columns[i]) and is_discrete(table, i)}
+        if not set(known) <= {sheet.titles[i] for i in whole}:
+            candidates = [i for i in candidates if sheet.titles[i] in known or i not in whole]
     if table.partial:
         raise ValueError(
             f"{table.name} has too many rare keys to tell which are classes; pick them as "
@@ -137,70 +133,45 @@ def _guess_outputs(
 
 def as_numbers(table: Table, chosen: list[int]) -> Source:
     if len(chosen) == 1 and is_vector(table.columns[chosen[0]]):
-        listed = _from_column(table, chosen[0])
+        listed = _from_column(table, chosen[0], table.columns[chosen[0]])
         return listed or Source.of(in_memory(table.name, vectors(table, chosen[0])))
     return _from_columns(table, chosen)
 
 
-def _check_lone(
-    sheet: Sheet, source: Source, others: list[int], known: Sequence[str] | None, picked: bool
-) -> Source:
-    """A top-1 log's confidence must not be read as the probability of class 1."""
-    title, values = source.title, source.whole().ravel()
-    known = names.classes(known or ())
-    whole = source.is_real and not (values[np.isfinite(values)] % 1).any()
-    if (picked and whole) or any(names.names_class(title, x) for x in known):
-        return source
-    for index in others:
-        column, beside = sheet.table.columns[index], sheet.titles[index]
-        if is_vector(column) or not is_discrete(sheet.table, index):
-            continue
-        titled = names.is_answer(beside) or names.is_label(beside)
-        if not titled and names.folded(str(column[0].as_py())) not in map(names.folded, known):
-            continue
-        answers = classes_of(sheet.table, index)
-        if _is_top_one(title, values, answers, names.is_answer(beside), known):
-            key = title or sheet.titles[next(i for i in sheet.data if i not in others)]
-            message = (
-                f"{source.name} looks like a top-1 log, not the probability of class 1; give "
-                f"FILE:confidence={key},prediction={beside}"
-            )
-            if picked or (title and not names.may_be_confidence(title)):
-                return source.warning(f"{message} if it is one")
-            raise ValueError(f"{message}, or FILE:{key} if it is that probability")
-    return source
-
-
-def separates(values: np.ndarray, answers: np.ndarray) -> bool:
-    """Whether two answers lie on either side of some cut in the values."""
-    sides = [values[(answers == x) & ~np.isnan(values)] for x in set(answers.tolist())]
-    if len(sides) != 2 or not all(x.size for x in sides):
-        return False
-    return bool(sides[0].max() <= sides[1].min() or sides[1].max() <= sides[0].min())
-
-
-def _is_top_one(
-    title: str, values: np.ndarray, answers: np.ndarray, predicted: bool, known: Sequence[str]
-) -> bool:
-    given = ~is_blank(answers) & ~np.isnan(values)
-    values, answers = values[given], answers[given]
-    distinct = {names.folded(str(x)).removesuffix(".0") for x in set(answers.tolist())}
-    if not distinct or any(names.names_class(title, x) for x in distinct):
-        return False
-    if len(distinct) > 2:
-        return True
-    if values.min() >= 0.5 and values.max() <= 1:
-        return bool(distinct - {"1", "true", *map(names.folded, known[1:2])})
-    return predicted and len(distinct) == 2 and not separates(values, answers)
+def _check_answers(
+    sheet: Sheet, source: Source, chosen: list[int], index: int, known: Sequence[str] | None
+) -> None:
+    """Answers that stand beside the outputs must be theirs, or they would be silently replaced."""
+    table, title, lone = sheet.table, sheet.titles[index], source.width == 1
+    # A plain score may be a top-1 log's, and a label beside it the answer.
+    plain = lone and (not source.title or names.may_be_confidence(source.title))
+    is_class = known and names.find(texts(table.columns[index][:1]), known).item() >= 0
+    is_label = plain and (names.is_label(title) or is_class) and [source.title] != known
+    said = names.is_prediction(title) or (plain and (names.is_answer(title) or not table.names))
+    if not (said or is_label) or is_vector(table.columns[index]) or not is_discrete(table, index):
+        return
+    answers, values = classes_of(table, index), source.whole().reshape(source.rows, -1)
+    if lone:
+        cut = 0 if (values < -ROUNDING).any() else 50 if (values > 1 + ROUNDING).any() else 0.5
+        values = np.c_[np.full(source.rows, cut), values]
+    with np.errstate(invalid="ignore"):  # rounding may have tied the top two
+        clear = ~is_blank(answers) & (np.diff(np.sort(values)[:, -2:])[:, 0] > 0.01)
+    pairs = set(zip(answers[clear].tolist(), values[clear].argmax(-1).tolist(), strict=True))
+    words, best = [str(x).removesuffix(".0") for x, _ in pairs], [x for _, x in pairs]
+    named = names.find(words, ["0", "1"] if plain else source.titles or ())
+    one_to_one = len({*words}) == len({*best}) == len(pairs) > plain
+    if is_label or not ((named == best).all() or (one_to_one and (named < 0).any())):
+        outputs = ",".join(sheet.titles[i] for i in chosen)
+        raise ValueError(
+            f"{table.name}: column {table.title(index)} may hold answers that the outputs do not "
+            f"give; to keep them, give a top-1 log as FILE:confidence={outputs if lone else 'A'},"
+            f"prediction={title}, or to predict anew, FILE:{outputs}"
+        )
 
 
 def _out_of_place(sheet: Sheet, chosen: list[int], source: Source) -> str | None:
-    first = source.take(slice(0, min(source.rows, _GLANCE)))
-    if (np.abs(first.sum(-1) - 1) < 0.01).all():
-        return None
-    values = source.whole()
-    finite = np.isfinite(values).all(-1)
-    values = values if finite.all() else values[finite]
+    values = source.take(slice(0, min(source.rows, _GLANCE)))
+    values = values[np.isfinite(values).all(-1)]
     total = values.sum(-1, keepdims=True)
     if len(values) and np.abs(total - 1).max() < 0.01:
         return None
@@ -208,57 +179,47 @@ def _out_of_place(sheet: Sheet, chosen: list[int], source: Source) -> str | None
         return f"{odd!r} is named unlike the classes"
     if len(values) < ENOUGH_ROWS or np.ptp(total) <= 0.05:
         return None
-    whole = np.array([(x == np.round(x)).all() for x in values.T])
-    discrete = whole & (np.ptp(values, axis=0) > 0) & ~whole.all()
-    if discrete.any():
-        return (
-            f"{sheet.table.title(chosen[discrete.argmax()])} holds whole numbers, unlike the rest"
-        )
-    surplus = np.array([(np.abs(total[:, 0] - x - 1) < 0.01).all() for x in values.T])
-    if surplus.any():
-        return f"{sheet.table.title(chosen[surplus.argmax()])} stands beside others that sum to 1"
-    return None
+    whole = (values == np.round(values)).all(0)
+    faults = {
+        "holds whole numbers, unlike the rest": whole & (np.ptp(values, axis=0) > 0) & ~whole.all(),
+        "stands beside others that sum to 1": (np.abs(total - values - 1) < 0.01).all(0),
+    }
+    fault, odd_ones = max(faults.items(), key=lambda x: x[1].any())
+    return f"{sheet.table.title(chosen[odd_ones.argmax()])} {fault}" if odd_ones.any() else None
 
 
 def _from_columns(table: Table, chosen: list[int]) -> Source:
-    """A column for each class. Where records leave a key out of votes or shares, it is 0."""
+    """A column for each class. A key that a record leaves out of votes or shares is not listed."""
     values, titles = numbers(table, chosen), table.names and tuple(table.names[i] for i in chosen)
     if titles and len(set(titles)) < len(titles):
         raise ValueError(f"{table.name} has two columns of one name, so its classes are unclear")
+    # Records give their classes an order only if all have the same one, and it is not by value.
+    orders = {tuple(x for x in map(str, keys) if x in (titles or ())) for keys in table.orders}
+    is_ranked = len(chosen) > 1 and (np.diff(values) <= 0).all()
+    ordered = not orders or (orders - {()} == {titles} and not is_ranked)
     if titles and len(chosen) > 1 and table.absent.keys() & set(chosen):
         given = ~np.stack([table.absent.get(i, np.zeros(len(values), bool)) for i in chosen], -1)
-        if _leaves_out_zeros(values, given):
-            entries = np.array(titles, object)[given.nonzero()[1]], values[given]
-            return listings.source(table.name, given.sum(-1), *entries, "", order=titles)
-    return Source.of(in_memory(table.name, values), titles=titles or None)
+        entries = np.array(titles, object)[given.nonzero()[1]], values[given]
+        listed = listings.source(table.name, given.sum(-1), *entries, "", titles if ordered else ())
+        if listed.listing and listed.listing.kind != "logits":  # or else some values were lost
+            return listed
+    return Source.of(in_memory(table.name, values), titles=titles or None, ordered=ordered)
 
 
-def _leaves_out_zeros(values: np.ndarray, given: np.ndarray) -> bool:
-    """Whether the rows are votes or a model's top few, and not outputs with some values lost."""
-    if not (values < 0).any() and not (values % 1 > 0).any():
-        return True
-    shares = np.exp(np.minimum(values, 1)) if (values < -ROUNDING).any() else values
-    mass, short = np.where(given, shares, 0).sum(-1), given.any(-1) & ~given.all(-1)
-    complete = (np.abs(mass[short] - 1) <= SUM_SLACK).all()
-    return bool(complete or (short.mean() > 0.5 and not (mass > 1 + SUM_SLACK).any()))
-
-
-def _from_column(table: Table, index: int) -> Source | None:
+def _from_column(table: Table, index: int, column: Any) -> Source | None:
     """A column of mappings, or of lists of records; None if it holds plain vectors."""
-    column = table.columns[index]
     if pa.types.is_struct(column.type):
         fields = column.flatten()
         # A struct has every key in every row, so null is how it leaves one out.
         absent = {i: np.asarray(x.is_null()) for i, x in enumerate(fields) if x.null_count}
         inner = dataclasses.replace(
-            table, names=[x.name for x in column.type], columns=fields, absent=absent
+            table, names=[x.name for x in column.type], columns=fields, absent=absent, orders=()
         )
         return _from_columns(inner, list(range(len(fields))))
     if pa.types.is_map(column.type):
         ends = np.asarray(column.offsets)
         keys, items = (x[ends[0] : ends[-1]] for x in (column.keys, column.items))
-        order = texts(keys.unique())
-        return _listed(table, index, np.diff(ends), keys, items, "", tuple(order))
+        return _listed(table, index, np.diff(ends), keys, items, table.title(index), ())
     entries = pc.list_flatten(column)
     if not (pa.types.is_struct(entries.type) or pa.types.is_map(entries.type)):
         return None
@@ -272,52 +233,40 @@ def _parallel_lists(sheet: Sheet, key: str | None, taken: Sequence[int]) -> Sour
     free = [i for i in sheet.data if i not in taken]
     picked = [i for i in (sheet.pick(key) if key else free) if i in free]
     values = [i for i in picked if _is_list(table.columns[i]) and not _NAME.fullmatch(titles[i])]
-    if len(values) > 1 and not key:
-        values = [i for i in values if _VALUE.fullmatch(titles[i])]
+    if len(values) > 1:
+        values = [i for i in values if _VALUE.fullmatch(titles[i])] or values[1 : 2 * bool(key)]
     if len(values) != 1:
         return None
     for index in sorted(set(free) - set(values), key=lambda i: not _NAME.fullmatch(titles[i])):
         keys = with_word_lists(table.columns[index])
-        if _is_list(keys) and _names_entries(titles[index], keys, table.columns[values[0]]):
-            column, title = table.columns[values[0]], table.names[values[0]] if table.names else ""
+        column, title = table.columns[values[0]], table.names[values[0]] if table.names else ""
+        if not _is_list(keys) or (_lengths(keys) == _lengths(column)).mean() < 0.5:
+            continue
+        flat, items = pc.list_flatten(keys), pc.list_flatten(column)
+        if is_vector(flat) or is_vector(items) or not len(flat):
+            continue
+        if title == "token_logprobs":
+            raise ValueError(f"{table.name} gives the sampled tokens alone; log their top_logprobs")
+        row = np.repeat(np.arange(len(column)), _lengths(column))
+        ranked = listings.is_ranked(row, parse(items, ".")[0])
+        titled, asked = _NAME.fullmatch(titles[index]), key and index in picked
+        # Classes recur in other places, unlike an input's tokens or a question's choices.
+        row = np.repeat(np.arange(len(keys)), _lengths(keys))
+        entries, place = texts(flat), np.arange(row.size) - np.searchsorted(row, row)
+        words = len(set(entries))
+        moves = len(set(zip(entries, place.tolist(), strict=True))) > words
+        if is_text(flat) and ranked and moves and not (titled or asked):
+            raise ValueError(
+                f"{table.name}: if {table.title(index)} names the values of {title!r}, give "
+                f"FILE:{sheet.titles[index]},{title}, and if not, remove that column"
+            )
+        is_class = (moves or words == place.max() + 1) and (is_text(flat) or words > 2)
+        if asked or (titled and (ranked or (is_class and "token" not in titles[index]))):
             if (uneven := _lengths(column) != _lengths(keys)).any():
-                place = table.place(int(uneven.argmax()), index)
-                raise ValueError(f"{place}: not one name for each value")
-            entries = pc.list_flatten(keys), pc.list_flatten(column)
-            return _listed(table, values[0], _lengths(column), *entries, title)
+                where = table.place(int(uneven.argmax()), index)
+                raise ValueError(f"{where}: not one name for each value")
+            return _listed(table, values[0], _lengths(column), flat, items, title)
     return None
-
-
-def _names_entries(title: str, keys: Any, values: Any) -> bool:
-    """Whether the first lists name the second's entries, and are not text or one-hot labels."""
-    flat, items, lengths = pc.list_flatten(keys), pc.list_flatten(values), _lengths(keys)
-    if is_vector(flat) or is_vector(items) or not len(flat):
-        return False
-    if (lengths == _lengths(values)).mean() < 0.5:
-        return False
-    row, titled = np.repeat(np.arange(lengths.size), lengths), bool(_NAME.fullmatch(title))
-    own_row = np.repeat(np.arange(lengths.size), _lengths(values))
-    ranked = listings.is_ranked(own_row, parse(items, ".")[0])
-    if is_text(flat):
-        return _are_classes(
-            title, np.asarray(flat.fill_null("").dictionary_encode().indices), row, ranked
-        )
-    key = parse(flat, ".")[0]
-    repeated = len(np.unique(np.stack([row, key], -1), axis=0)) < key.size
-    if repeated or (key % 1 != 0).any() or not titled:
-        return False
-    # With two classes, [1, 0] may be a one-hot label; a ranked list shows by its falling values.
-    return bool(ranked or (key.max() > 1 and "token" not in title))
-
-
-def _are_classes(title: str, word: np.ndarray, row: np.ndarray, ranked: bool) -> bool:
-    """Whether numbered words are classes, unlike an input's tokens or a question's choices."""
-    place = np.arange(row.size) - np.searchsorted(row, row)
-    words, longest = word.max() + 1, place.max() + 1
-    moves = np.unique(word * longest + place).size > words
-    if not _NAME.fullmatch(title):
-        return bool(ranked and moves and (words == longest or row[-1] + 1 >= ENOUGH_ROWS))
-    return bool(ranked or words == longest or (moves and "token" not in title))
 
 
 def _is_list(column: Any) -> bool:

@@ -11,18 +11,18 @@ SUM_SLACK = 0.03  # rows rounded to two decimals still count as probabilities
 _FEW = 3  # rows; fewer can look like anything by chance
 
 
-def find(source: Source, keep: np.ndarray, option: str, warnings: list[str]) -> str:
+def find(source: Source, keep: np.ndarray, option: str) -> str:
     """The kind of the kept rows. `option` is the flag that overrides it."""
     summary = _summarise(source, keep)
     if not summary[0].size:
         raise ValueError(f"{source.name} has no row without NaN, or holds only zeros")
-    return _checked(source, summary, option, warnings)
+    return _checked(source, summary, option)
 
 
-def _checked(source: Source, summary: list[np.ndarray], option: str, warnings: list[str]) -> str:
+def _checked(source: Source, summary: list[np.ndarray], option: str) -> str:
     index, low, high, total, whole, _ = summary
     if source.width == 1:
-        return _detect_column(source, low.min(), high.max(), bool(whole.all()), option, warnings)
+        return _detect_column(source, low.min(), high.max(), bool(whole.all()), option)
     kind, miss = _resemblance(summary)
     if kind in ("probabilities", "percentages") and (miss > SUM_SLACK).any():
         odd = np.argmax(miss > SUM_SLACK)
@@ -32,9 +32,9 @@ def _checked(source: Source, summary: list[np.ndarray], option: str, warnings: l
             f"columns, or give {option} probabilities to renormalise, or {option} logits"
         )
     if kind == "logits" and low.min() >= -ROUNDING:
-        warnings.append(
-            f"{source.name} was read as logits, though no value is negative; if it holds "
-            f"weights or votes, give {option} counts"
+        raise ValueError(
+            f"{source.name} has no negative value, and its rows do not sum to 1; give {option} "
+            f"logits, or for weights or votes {option} counts"
         )
     return kind
 
@@ -61,7 +61,7 @@ def confirm(
         unit = fitted in ("logits", "percentages") and low.min() >= 0 and high.max() <= 1
         seen, sure = "probabilities" if unit else fitted, low.size >= ENOUGH_ROWS
     elif fitted not in LOGARITHMIC:
-        seen, sure = _checked(source, summary, option, []), True
+        seen, sure = _checked(source, summary, option), True
         # Probabilities, percentages and votes all mean the same once they are renormalised.
         seen = seen if seen in LOGARITHMIC else fitted
     else:
@@ -89,7 +89,7 @@ def _resemblance(summary: list[np.ndarray]) -> tuple[str, np.ndarray]:
     if (np.abs(log_total) <= SUM_SLACK).all():
         return "log-probabilities", np.abs(log_total)
     if signless.all() and whole.all() and (unit > SUM_SLACK).any():
-        return "counts", np.minimum(unit, hundred)
+        return "counts", hundred
     if np.mean(hundred <= SUM_SLACK) > 0.5:
         return "percentages", hundred
     bounded = signless.all() and high.max() <= 1 + ROUNDING
@@ -127,21 +127,14 @@ def _summarise(source: Source, keep: np.ndarray) -> list[np.ndarray]:
     return [np.concatenate(column) for column in zip(*parts, strict=True)]
 
 
-def _detect_column(
-    source: Source, low: float, high: float, whole: bool, option: str, warnings: list[str]
-) -> str:
+def _detect_column(source: Source, low: float, high: float, whole: bool, option: str) -> str:
     if low >= -ROUNDING and high <= 1 + ROUNDING:
         return "probabilities"
     if low < 0 < high:
         return "logits"
-    if whole:
-        raise ValueError(
-            f"{source.name} is one column of whole numbers, which look like class labels; give "
-            f"one column for each class, or for two classes {option} logits or percentages"
-        )
-    other = "log-probabilities" if high <= 0 else "percentages"
-    warnings.append(
-        f"{source.name} was read as logits of class 1, though all have one sign; if it holds "
-        f"{other}, give {option} {other}"
+    other = f"{option} {'log-probabilities' if high <= 0 else 'percentages'}"
+    held = "whole numbers, which look like class labels" if whole else "numbers of one sign"
+    raise ValueError(
+        f"{source.name} is one column of {held}; give one column for each class, or for two "
+        f"classes {option} logits or {other}"
     )
-    return "logits"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxreject._core.probabilities import LOGARITHMIC, ROUNDING
+from jaxreject._core.probabilities import LOGARITHMIC, ROUNDING, SHARES
 from jaxreject.workflow._formats.arrays import Picked, positions
 from jaxreject.workflow._inputs import names
 from jaxreject.workflow._inputs.kinds import SUM_SLACK
@@ -23,29 +23,40 @@ def source(
     title: str,
     order: Sequence[str] | None = None,
 ) -> Source:
-    """Row i has the next lengths[i] entries. `title` is the values' own; `order` the classes'."""
+    """Row i has the next lengths[i] entries. `title` is the values' own.
+
+    Mappings give the `order` of their classes, which is empty if they have none.
+    """
+    row = np.repeat(np.arange(lengths.size), lengths)
+    first = (lengths.cumsum() - lengths)[row]
+    # Some servers list the sampled token first, and then again in its place.
+    again = (keys == keys[first]) & (values == values[first]) & (values <= 0)
+    kept = ~again | (first == np.arange(first.size))
+    row, keys, values = row[kept], keys[kept], values[kept]
+    lengths = np.bincount(row, minlength=lengths.size)
     # A tokenizer has "A" and " A", which are one answer.
     spelled = [x.strip() or x for x in keys]
-    row = np.repeat(np.arange(lengths.size), lengths)
     titles = list(dict.fromkeys((x.strip() or x for x in order) if order else spelled))
-    repeats = (
-        lengths.size * titles == spelled if len(spelled) == lengths.size * len(titles) else False
-    )
-    ordered = order is not None or (repeats and not is_ranked(row, values))
+    repeats = (lengths[lengths > 0] == len(titles)).all() and titles * np.count_nonzero(
+        lengths
+    ) == spelled
+    ordered = bool(order) or (repeats and not is_ranked(row, values))
     if not ordered:
-        numbered = names.numbers(titles)
-        titles = [x for _, x in sorted(zip(numbered or titles, titles, strict=True))]
-        ordered = numbered is not None
+        titles = [x for _, x in sorted(zip(names.numbers(titles) or titles, titles, strict=True))]
     position = {x: i for i, x in enumerate(titles)}
     column = np.array([position[x] for x in spelled], np.int64)
-    kind = _kind(title, row, values, partial=bool((lengths < len(titles)).any()))
-    if lengths.max() == 1 and _mass(row, values, kind).min() < 1 - SUM_SLACK and order is None:
+    listing = Listing(np.r_[0, lengths.cumsum()], column, values, None)
+    if match := re.search(r"log_?prob|logit", names.folded(title)):
+        listing = listing._replace(kind="logits" if match[0] == "logit" else "log-probabilities")
+    elif (lengths < len(titles)).any():
+        listing = listing._replace(kind=kind_by_mass(listing))
+    is_top_one = lengths.max() == 1 and order is None
+    if is_top_one and np.nanmin(_mass(listing, listing.kind)) < 1 - SUM_SLACK:
         raise ValueError(
             f"{name} lists one class a row, so it is a top-1 log; save the name and the value as "
             "columns, and give FILE:prediction=COLUMN,confidence=COLUMN"
         )
-    listing = Listing(np.r_[0, lengths.cumsum()], column, values, kind, ordered)
-    empty = Source(name, (lengths.size, 0), values.dtype, values.__getitem__)
+    empty = Source(name, (lengths.size, 0), values.dtype, values.__getitem__, ordered=bool(ordered))
     return _dense(empty, listing, titles)
 
 
@@ -56,6 +67,12 @@ def is_ranked(row: np.ndarray, values: np.ndarray) -> bool:
 
 def is_partial(listed: Source) -> bool:
     return listed.listing is not None and bool((np.diff(listed.listing.ends) < listed.width).any())
+
+
+def is_top_few(listed: Source, kind: str, is_told: bool) -> bool:
+    """Whether its rows may list names that are no classes."""
+    is_open = kind == "log-probabilities" or (kind in SHARES and is_partial(listed))
+    return listed.listing is not None and (is_told or is_open)
 
 
 def over(listed: Source, titles: Sequence[str], owner: str | None = None) -> Source:
@@ -74,30 +91,43 @@ def over(listed: Source, titles: Sequence[str], owner: str | None = None) -> Sou
     ends = np.r_[0, kept.cumsum()][listing.ends]
     kind = listing.kind
     if other:
-        row = np.repeat(np.arange(listed.rows), np.diff(listing.ends))
-        kind = kind or _kind("", row, listing.value, partial=True)
+        kind = kind or kind_by_mass(listing)
         listed = listed.noting(f"{len(other)} names outside the classes left out")
-    return _dense(listed, Listing(ends, column[kept], listing.value[kept], kind, True), titles)
+    listed = dataclasses.replace(listed, ordered=True)
+    return _dense(listed, Listing(ends, column[kept], listing.value[kept], kind), titles)
 
 
-def widened(listed: Source, labels: Source | None, models: Sequence[Source]) -> Source:
-    """With the classes that a model's top few never reach: the labels', and the other models'."""
-    titles, listing = listed.titles or (), listed.listing
-    more = list(dict.fromkeys(title for x in models if x.width > 1 for title in x.titles or ()))
+def completed(listed: Source, labels: Source | None, models: Sequence[Source]) -> Source:
+    """With the classes that a model's top few never reach: the labels', and the other models'.
+
+    Tokens that differ only in letter case become one class, unless the labels tell them apart.
+    """
+    titles, listing, words = listed.titles or (), listed.listing, []
+    assert listing is not None
     if labels and not labels.is_real:
         words = sorted({str(x).strip() for x in labels.whole().ravel().tolist()})
-        if (find(words, titles) >= 0).any():
-            more += [x for x in words if x not in more]
-    assert listing is not None
+    caseless = len({*map(names.folded, words)}) == len(words)
+    if listing.kind == "log-probabilities" and caseless:
+        merged = over(listed, [*{names.folded(x): x for x in titles}.values()])
+        listed = dataclasses.replace(merged, ordered=listed.ordered)
+        titles, listing = listed.titles or (), listed.listing or listing
+    more = [title for x in models if x.width > 1 for title in x.titles or ()]
+    more = list(dict.fromkeys(more + (words if (find(words, titles) >= 0).any() else [])))
     new = [x for x, i in zip(more, find(more, titles), strict=True) if i < 0]
-    return _dense(listed, listing, [*titles, *new]) if new else listed
+    return _dense(listed, listing, [*titles, *new]) if new and is_partial(listed) else listed
 
 
 def as_kind(listed: Source, kind: str | None) -> Source:
-    """With the kind that the user gave, which says what stands for probability 0."""
-    if kind is None or listed.listing is None:
+    """With the kind that the user gave, if any, which says what stands for probability 0."""
+    if listed.listing is None:
         return listed
-    return _dense(listed, listed.listing._replace(kind=kind), listed.titles or ())
+    listing = listed.listing._replace(kind=kind or listed.listing.kind)
+    if listing.kind in SHARES and (excess := _mass(listing, listing.kind) > 1 + SUM_SLACK).any():
+        raise ValueError(
+            f"{listed.place(int(excess.argmax()))}: its {listing.kind} sum to more than 1, so they "
+            "are not one answer's alternatives; give one position's top_logprobs, or --kind"
+        )
+    return _dense(listed, listing, listed.titles or ())
 
 
 def find(wanted: Sequence[str], titles: Sequence[str]) -> np.ndarray:
@@ -106,40 +136,20 @@ def find(wanted: Sequence[str], titles: Sequence[str]) -> np.ndarray:
     return np.where(whole < 0, names.find(names.classes(wanted), titles), whole)
 
 
-def about_mass(listed: Source) -> list[str]:
-    """A warning if renormalising adds much to what the rows list."""
-    listing = listed.listing
-    if listing is None or listing.kind not in ("probabilities", "log-probabilities"):
-        return []
-    lengths = np.diff(listing.ends)
-    mass = _mass(np.repeat(np.arange(lengths.size), lengths), listing.value, listing.kind)
-    short = int((mass < 1 - SUM_SLACK).sum())
-    if not short:
-        return []
-    return [
-        f"{listed.name}: in {short} of {lengths.size} rows the listed classes hold as little as "
-        f"{np.nanmin(mass):.0%} of the probability; they are renormalised, so they look surer"
-    ]
-
-
-def _mass(row: np.ndarray, values: np.ndarray, kind: str | None) -> np.ndarray:
-    """The probability that each row with an entry lists."""
+def _mass(listing: Listing, kind: str | None) -> np.ndarray:
+    """The probability that each row lists; NaN if it has no entry."""
+    lengths, values = np.diff(listing.ends), listing.value
     shares = np.exp(np.minimum(values, 1)) if kind in LOGARITHMIC else values
-    return np.bincount(row, shares)[np.unique(row)]
+    mass = np.bincount(np.repeat(np.arange(lengths.size), lengths), shares, lengths.size)
+    return np.where(lengths > 0, mass, np.nan)
 
 
-def _kind(title: str, row: np.ndarray, values: np.ndarray, partial: bool) -> str | None:
+def kind_by_mass(listing: Listing) -> str | None:
     """None leaves the kind to be found from the values, as for any other file."""
-    if re.search(r"log_?prob|logit", names.folded(title)):
-        return "logits" if "logit" in names.folded(title) else "log-probabilities"
-    if not partial:
-        return None
-    if (values < -ROUNDING).any():
-        fits = not (_mass(row, values, "log-probabilities") > 1 + SUM_SLACK).any()
-        return "log-probabilities" if fits else "logits"
-    if not (_mass(row, values, None) > 1 + SUM_SLACK).any():
-        return "probabilities"
-    return None
+    kind = "log-probabilities" if (listing.value < -ROUNDING).any() else "probabilities"
+    if (_mass(listing, kind) > 1 + SUM_SLACK).any():
+        return "logits" if kind in LOGARITHMIC else None
+    return kind
 
 
 def _dense(like: Source, listing: Listing, titles: Sequence[str]) -> Source:

@@ -9,8 +9,10 @@ import numpy as np
 
 from jaxreject._core import weighting
 from jaxreject._core.groups import MOST_GROUPS
-from jaxreject.policies import _logs
+from jaxreject._core.probabilities import with_doubt
+from jaxreject.policies import _logs, _spelling
 from jaxreject.policies._rows import Model
+from jaxreject.workflow._formats.opening import is_path, locate
 from jaxreject.workflow._inputs import (
     alignment,
     answers,
@@ -27,12 +29,14 @@ from jaxreject.workflow._inputs.source import ENOUGH_ROWS, Source
 from jaxreject.workflow._inputs.spec import (
     LOG,
     ModelSpec,
+    Reading,
     ReadOptions,
     Spec,
     check_options,
     class_names,
     is_model,
     purpose,
+    told_kind,
 )
 
 Sources = dict[str, Source]
@@ -51,9 +55,12 @@ def load(
     check_options(options, cascade)
     present = {name: x for name, x in given.items() if x is not None or name == "model"}
     matrix = costs.read(present.pop("costs"), options) if "costs" in present else None
+    if partial and not graded and options.get("align") == "shared":
+        raise ValueError("route gives every row a line, so --align shared does not apply")
+    options = spec.options(options) if spec else options
+    if spec and options["align"] == "shared" and (len(present) < 2 or (partial and not graded)):
+        options["align"] = "id"
     sources = read_all(present, options, spec, graded, partial)
-    if spec and options.get("label_base") is None:
-        options = options | {"label_base": spec.label_base or None}
     sources, leader = _with_classes(sources, options, spec, graded)
     known = _known_classes(sources, leader, options, spec, matrix)
     if known and (labels := sources.get("labels")) and labels.titles and labels.width > 1:
@@ -76,10 +83,10 @@ def load(
         sources |= {name: sources[name].filled(weights > 0) for name in answering}
 
     warnings = [x for source in sources.values() for x in source.warnings]
-    for name in (x for x in sources if spec is None and purpose(x) in ("model", "stage")):
-        warnings += _about_lone_column(sources[name], sources.get("labels"), options)
+    for name in (x for x in sources if purpose(x) in ("model", "stage")):
+        if not options.get("kind") and (spec is None or (spec.models[name].columns or 1) > 1):
+            _check_lone_column(sources[name], sources.get("labels"))
     numbered = answers.number(sources, anchor, known, options, spec, graded)
-    warnings += numbered.warnings
     keep = numbered.keep if weights is None else numbered.keep & (weights > 0)
     if not keep.any():
         raise ValueError("every row has weight 0 or the ignored label")
@@ -89,11 +96,10 @@ def load(
         source, own = sources[name], keep & covered.get(name, True)
         if not own.any():
             continue
-        fitted = spec.models.get(name) if spec else None
         with _about(name):
             read_as[name] = _kind(name, source, own, options, spec, warnings)
-            prediction = numbered.numbers.get(name)
-            models[name] = _model(name, source, read_as[name], own, prediction, fitted)
+            said = numbered.numbers.get(name)
+            models[name] = _model(name, source, read_as[name], own, said, spec)
         answered[name] = own[keep]
         if source.log and "price" in source.log.values and not cascade:
             sources[name] = source.noting("price not used")
@@ -101,7 +107,7 @@ def load(
     groups = None
     if source := sources.get("groups"):
         source.check_one_a_row(anchor)
-        groups = answers.groups_by_text(source.whole().ravel())
+        groups = _spelling.groups_by_text(source.whole().ravel())
         if len(groups.names) > MOST_GROUPS:
             raise ValueError(
                 f"{source.name} has {len(groups.names)} groups, past the limit of {MOST_GROUPS}; "
@@ -118,7 +124,8 @@ def load(
         models=models,
         kinds=read_as,
         known=answered,
-        told={name for name in models if _told_kind(name, options)},
+        options=options,
+        keys={x: key for x, y in present.items() if is_path(y) and (key := locate(y).key)},
         numbered=numbered._replace(numbers={}),
         labels=None if truth is None else truth[keep],
         weights=None if weights is None else weights[keep],
@@ -145,10 +152,6 @@ def _about(name: str) -> Iterator[None]:
         raise ValueError(f"{name}: {error}") from error
 
 
-def _told_kind(name: str, options: ReadOptions) -> str | None:
-    return options.get("reference_kind") if name == "reference" else options.get("kind")
-
-
 def _with_classes(
     sources: Sources, options: ReadOptions, spec: Spec | None, graded: bool
 ) -> tuple[Sources, Source | None]:
@@ -169,28 +172,35 @@ def _with_classes(
     leader: Source | None = None
     named, base = class_names(options.get("classes")), options.get("label_base")
     for name in models:
-        source, kind = sources[name], _told_kind(name, options)
+        source, kind = sources[name], told_kind(name, options)
         fitted = spec.models.get(name) if spec and name != "reference" else None
         if name == "reference" and not kind:
             source = logs.as_reference(source, sources["model"], options.get("ignore_label"))
-        source = listings.as_kind(source, kind)
         with _about(name):
+            source = listings.as_kind(source, kind)
+            if spec and not source.log and not (own_titles if name == "reference" else named):
+                source = classes.renamed(source, spec.reading.aliases.get(name))
+            if spec and source.listing and name in spec.reading.top_few:
+                source = listings.over(source, named or spec.class_names or ())
             if source.log or (fitted and fitted.kind == LOG):
                 pass
             elif spec and fitted:
                 source = classes.as_fitted(source, named, base, spec, fitted, graded)
             elif leader:
                 titles = own_titles or (named if source.listing else None)
-                owner = classes.Owner(leader.name, leader.titles, leader.column_class)
-                if own_titles and not leader.titles:
+                if source.titles and not titles:
+                    source = classes.renamed(source, leader.aliases)
+                known = leader.titles or (spec.class_names if spec else None)
+                owner = classes.Owner(leader.name, known, leader.column_class)
+                if own_titles and not known:
                     owner = classes.numbered(leader, own_titles)
                 source = classes.arranged(source, titles, base, owner)
             else:
                 titles = own_titles if name == "reference" and own_titles else named
                 source = classes.arranged(source, titles, base, None)
-                if not titles and listings.is_partial(source):
+                if not titles and source.listing:
                     others = [sources[x] for x in models]
-                    source = listings.widened(source, sources.get("labels"), others)
+                    source = listings.completed(source, sources.get("labels"), others)
             if spec and fitted:
                 _check_fitted(source, spec, fitted)
         sources[name], leader = source, leader or (None if source.log else source)
@@ -250,24 +260,18 @@ def _known_classes(
     return Source(first.name, (first.rows, count), first.dtype, first.take, titles=titles)
 
 
-def _about_lone_column(model: Source, labels: Source | None, options: ReadOptions) -> list[str]:
+def _check_lone_column(model: Source, labels: Source | None) -> None:
     """A confidence with a right-or-wrong flag is not a class's probability with its label."""
-    if model.log or model.width != 1 or options.get("kind"):
-        return []
-    advice = "give it as FILE:confidence=A,correct=B or FILE:confidence=A,prediction=B"
-    graded = labels.title if labels else ""
-    plain = not model.title or names.may_be_confidence(model.title)
-    if labels and names.is_correctness(graded) and plain and not names.is_correctness(model.title):
+    if model.log or model.width != 1 or not model.is_real:
+        return
+    values, is_graded = model.whole(), labels and names.may_be_correctness(labels.title)
+    is_sure = model.rows >= ENOUGH_ROWS and not ((values < 0.5) | (values > 1)).any()
+    is_sure = is_sure and not names.class_in(model.title)
+    if is_graded or is_sure or names.is_confidence(model.title):
         raise ValueError(
-            f"{labels.name} says whether the model was right, so {model.name} looks like a "
-            f"log; {advice}, with no --labels. For a probability of class 1, give --kind"
+            f"{model.name} looks like a log; give it as FILE:confidence=A,correct=B with no "
+            "--labels, or as FILE:confidence=A,prediction=B. For class 1's column, give --kind"
         )
-    titled = any(map(names.may_be_correctness, (graded, model.title)))
-    if not titled and not names.is_confidence(model.title):
-        values = model.whole()
-        if model.rows < ENOUGH_ROWS or not model.is_real or ((values < 0.5) | (values > 1)).any():
-            return []
-    return [f"{model.name} was read as class 1's column; if it is a top-1 log, {advice}"]
 
 
 def _kind(
@@ -278,7 +282,7 @@ def _kind(
     spec: Spec | None,
     warnings: list[str],
 ) -> str:
-    told, fitted = _told_kind(name, options), spec and spec.models.get(name)
+    told, fitted = told_kind(name, options), spec and spec.models.get(name)
     flag = "--reference-kind" if name == "reference" else "--kind"
     if source.log:
         if told and purpose(name) != "stage":
@@ -289,13 +293,14 @@ def _kind(
     if told or (source.listing and source.listing.kind):
         kind = told or (source.listing and source.listing.kind)
     elif not (spec and fitted and fitted.kind):
-        kind = kinds.find(source, keep, flag, warnings)
+        kind = kinds.find(source, keep, flag)
+        if source.listing and kind == "logits":
+            kind = listings.kind_by_mass(source.listing)
     elif fitted.insisted:
         kind = fitted.kind
     else:
         kind = kinds.confirm(source, keep, fitted.kind, spec.owner, flag, warnings)
-    warnings += listings.about_mass(source)
-    return str(kind)
+    return kind or "logits"
 
 
 def _model(
@@ -304,24 +309,31 @@ def _model(
     kind: str,
     keep: np.ndarray,
     prediction: np.ndarray | None,
-    fitted: ModelSpec | None,
+    spec: Spec | None,
 ) -> Model:
     """On the kept rows. A stage's call may have failed, and its log then needs no grade."""
     kept = np.flatnonzero(keep)
     model = Model(source.name, lambda row: source.place(kept[row]))
+    reading = spec.reading if spec else Reading()
     if source.log is None:
+        if reading.rules > 2 and (source.listing or name in reading.top_few):
+            take = source.take
+            source = dataclasses.replace(source, take=lambda at: with_doubt(take(at), kind))
         logits = KeptRows(lambda at: kinds.to_logits(source, kind, at), kept, source.classes)
         return model._replace(logits=logits, raw=kind == "logits" and source.width > 1)
     failed = logs.unanswered(source)[kept] if purpose(name) == "stage" else np.zeros(1, bool)
-    if fitted is None and failed.all():
+    if spec is None and failed.all():
         raise ValueError(
             f"{source.name} has no row with both an answer and its score; for a stage without a "
             "confidence, give the role prediction or correct alone"
         )
     log = {role: x[kept] for role, x in source.log.values.items()}
     role, (error, loss) = _logs.score_role(log), _logs.grades(log, model.place, failed)
+    exact = _logs.logged(log, role, np.float64) if role and name == "model" else None
+    is_fine = exact is not None and (reading.float64 if spec else _logs.needs_float64(exact))
     return model._replace(
         role=role,
+        exact=exact if is_fine else None,
         logged=role and _logs.logged(log, role, np.float32),
         prediction=None if prediction is None else prediction[kept],
         error=error,
@@ -357,11 +369,9 @@ def _features(source: Source, anchor: Source, spec: Spec | None) -> Source:
 
 
 def _extra_score(source: Source, anchor: Source) -> np.ndarray:
-    """A user's score as ranks, which keep every digit of its order in float32."""
+    """A user's score as ranks."""
     source.check_one_a_row(anchor)
     log = source.log or logs.from_column(source, "score").log
     if log is None or not (role := _logs.score_role(log.values)):
         raise ValueError(f"{source.name} needs the role confidence or score")
-    values = _logs.logged(log.values, role, np.float64)
-    ranks = np.unique(values, return_inverse=True)[1]
-    return np.where(np.isfinite(values), ranks, values).astype(np.float32)
+    return _logs.ranks(_logs.logged(log.values, role, np.float64))

@@ -12,9 +12,12 @@ from jaxreject.workflow._formats.arrays import in_memory
 from jaxreject.workflow._formats.opening import as_array
 from jaxreject.workflow._inputs import names
 from jaxreject.workflow._inputs.source import Log, Source
+from jaxreject.workflow._inputs.spec import ModelSpec
 
 _NO_ANSWER = {"NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "None", "null", "NULL"}
-_FLAGS = {"true": 1.0, "yes": 1.0, "1": 1.0, "false": 0.0, "no": 0.0, "0": 0.0}
+_FLAGS = dict.fromkeys(("true", "yes", "1", "c"), 1) | dict.fromkeys(
+    ("false", "no", "0", "i", "n"), 0
+)
 
 
 def from_arrays(
@@ -39,16 +42,18 @@ def from_arrays(
     return source
 
 
-def from_mapping(given: Mapping[str, Any], name: str) -> Source:
+def from_mapping(given: Mapping[str, Any], name: str, id_column: str | None) -> Source:
     """A dict of arrays by role, and of their `id` if there is one."""
-    columns = {role: x for role, x in given.items() if role != "id" and x is not None}
+    columns = {
+        role: x for role, x in given.items() if role not in ("id", id_column) and x is not None
+    }
     check_roles(columns, name)
     indexes = [x.index for x in given.values() if hasattr(x, "iloc")]
     if not all(x.equals(indexes[0]) for x in indexes):
         raise ValueError(f"{name}: its series have different indexes; take them from one frame")
     arrays = {role: _plain(x, f"{name}'s {role}") for role, x in columns.items()}
     source = from_arrays(name, arrays, dict.fromkeys(arrays))
-    ids = given.get("id")
+    ids = given.get(id_column or "id", given.get("id"))
     marks = {"index": indexes[0] if indexes else None, "ids": [ids] if np.isscalar(ids) else ids}
     texts: dict[str, Any] = {
         mark: np.array(list(map(str, x)), object) for mark, x in marks.items() if x is not None
@@ -66,6 +71,20 @@ def from_column(column: Source, role: str, title: str | None = None) -> Source:
     ).noting(role)
 
 
+def as_fitted(column: Source, fitted: ModelSpec, picked: bool) -> Source:
+    """A lone column as a fitted log's score. Even if it was `picked`, its title must not differ."""
+    role, title = fitted.score_role or "", column.title
+    sure, doubtful = names.is_confidence(title), names.is_doubt(title)
+    alike, opposite = (sure, doubtful) if role == "confidence" else (False, sure)
+    # pandas titles a series 0.
+    if title not in ("", "0", fitted.roles[role]) and (opposite or not (picked or alike)):
+        raise ValueError(
+            f"{column.name} has no column {fitted.roles[role] or role!r}, which was fitted as a "
+            f"{role}; if {title!r} holds the same, the same way up, give FILE:{role}={title}"
+        )
+    return from_column(column, role)
+
+
 def as_reference(reference: Source, model: Source, ignored: int | None) -> Source:
     """A reference with one class a row, such as a person's answers, as a log; others as given."""
     if reference.log or reference.listing or not reference.is_one_a_row(model):
@@ -73,12 +92,10 @@ def as_reference(reference: Source, model: Source, ignored: int | None) -> Sourc
     if reference.is_real:
         values = reference.whole().astype(np.float64)
         values, own = values[~np.isnan(values)], names.numbers(model.titles) or []
-        binary = (
-            not model.log and model.classes == 2 and own == sorted(own) and ignored not in values
-        )
+        binary = not model.log and model.classes == 2 and own == sorted(own)
         # For two classes, 0 and 1 are probabilities too, and numbers of both signs are logits.
         readable = binary and (np.isin(values, (0, 1)).all() or values.min() < 0)
-        if readable or (values != np.round(values)).any():
+        if (readable and ignored not in values) or (values != np.round(values)).any():
             return reference
     return from_column(reference, "prediction")
 
@@ -150,4 +167,4 @@ def _typed(name: str, role: str, values: np.ndarray) -> np.ndarray:
     odd = [x for x in cells if role != "correct" or (x and x.lower() not in _FLAGS)]
     if odd:
         raise ValueError(f"{name}: {role} must hold numbers, not {odd[0]!r:.40}")
-    return np.array([_FLAGS.get(x.lower(), np.nan) for x in cells])
+    return np.array([_FLAGS.get(x.lower(), np.nan) for x in cells], float)

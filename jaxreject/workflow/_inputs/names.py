@@ -3,90 +3,58 @@
 import fnmatch
 import itertools
 import re
-import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
+from jaxreject._core.text import folded as folded
 from jaxreject.policies._logs import ROLES, check_roles
 
-_LABEL = re.compile(
-    r"((true|gold|actual)_?)?(labels?|targets?|class)(_?(id|name|true))?|y|y_?true|truth|ground_?truth"
-)
-_PREDICTION = re.compile(r"(y_?)?pred(icted|iction)?s?(_?(label|class))?")
-_INDEX = re.compile(r"|#|index|idx|row|unnamed:_\d+|__index_level_\d+__")
 _NUMBER = re.compile(r"-?\d+(\.0)?")
-_ID = re.compile(r"(.*_)?(id|uid|uuid)|file_?(name|path)")
-_OUTPUT = re.compile(r"(p|probs?|proba|probability|logits?|score)(_.+|\d+)")
 _OF_CLASS = re.compile(
-    r"(\.?pred|p|probs?|proba|probability|logits?|score|class)(_class)?"
-    r"([_.](?P<word>.+)|(?P<number>\d+)|\((\w+_?=_?)?(?P<bracket>.+)\))"
+    r"(y_|pred_)?(\.?pred(iction)?|p|probs?|proba|probability|logits?|score|class)(_class)?"
+    r"([_.](?P<word>.+?)|(?P<number>\d+)|\((\w+_?=_?)?(?P<bracket>.+)\))(_prob\w*|_score)?"
 )
-_CONFIDENCE = re.compile(r"(.*[_.])?(confidence|conf|certainty|(max|top1?)_?(prob\w*|score))s?")
-_PLAIN_SCORE = re.compile(r"(score|prob|proba|probability|log_?prob)s?")
-_CORRECT = re.compile(r"(.*[_.])?(correct|correctness)")
-_GRADE = re.compile(
-    r"(.*[_.])?(right|wrong|incorrect|error|em|match(es|ed)?|graded?|pass(ed)?|success|solved"
-    r"|hit|ok|acc|accuracy|accurate)(@?\d+)?"
-)
-_ANSWER = re.compile(r"(.*[_.])?(pred(icted|iction)?s?(_?(label|class))?|answers?)")
-_SUMMARY = re.compile(r"(.*_)?(loss|confidence|conf|entropy|margin|uncertainty|weight|max_prob)")
+_PREDICTION = r"(y_?)?pred(icted|iction)?s?(_?(label|class))?"
+_CONFIDENCE = r"(.*[_.])?(confidence|conf|certainty|(max|top1?)_?(prob\w*|score))s?"
+_CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _BY_TITLE = ("confidence", "prediction", "correct")
 
 
-def folded(name: str) -> str:
-    """A name without its letter case, spacing or way of writing accents."""
-    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
+def _titled(pattern: str) -> Callable[[str], bool]:
+    return lambda name: bool(re.fullmatch(pattern, re.sub(r"\s+", "_", name.strip().casefold())))
 
 
-def _matches(pattern: re.Pattern[str], name: str) -> bool:
-    return bool(pattern.fullmatch(re.sub(r"\s+", "_", name.strip().casefold())))
-
-
-def is_label(name: str) -> bool:
-    return _matches(_LABEL, name)
-
-
-def is_prediction(name: str) -> bool:
-    return _matches(_PREDICTION, name)
-
-
-def is_answer(name: str) -> bool:
-    """A prediction under any model's prefix."""
-    return is_prediction(name) or _matches(_ANSWER, name)
-
-
-def is_confidence(name: str) -> bool:
-    return _matches(_CONFIDENCE, name)
-
-
-def may_be_confidence(name: str) -> bool:
-    """A title that names no class, as that of a top-1 log's score does not."""
-    return is_confidence(name) or _matches(_PLAIN_SCORE, name)
-
-
-def is_correctness(name: str) -> bool:
-    return _matches(_CORRECT, name)
-
-
-def may_be_correctness(name: str) -> bool:
-    """A title that may grade the model's answer, but may also be a true label's."""
-    return is_correctness(name) or _matches(_GRADE, name)
+is_label = _titled(
+    r"((true|gold|actual)_?)?(labels?|targets?|class)(_?(id|name|true))?|y|y_?true|truth|ground_?truth"
+)
+is_prediction = _titled(_PREDICTION)
+is_answer = _titled(rf"(.*[_.])?({_PREDICTION}|answers?)")  # under any model's prefix
+is_confidence = _titled(_CONFIDENCE)
+is_doubt = _titled("score|uncertainty|entropy")
+# A title that names no class, as that of a top-1 log's score does not.
+may_be_confidence = _titled(rf"{_CONFIDENCE}|(score|prob|proba|probability|log_?prob)s?")
+is_correctness = _titled(r"(.*[_.])?(correct|correctness)")
+# A title that may grade the model's answer, but may also be a true label's.
+may_be_correctness = _titled(
+    r"(.*[_.])?((in)?correct(ness)?|right|wrong|error|em|match(es|ed)?|graded?|pass(ed)?|success"
+    r"|solved|hit|ok|acc|accuracy|accurate)(@?\d+)?"
+)
+is_index = _titled(r"|#|index|idx|row|unnamed:_\d+|__index_level_\d+__")
+_is_id = _titled(r"(.*_)?(id|uid|uuid)|file_?(name|path)")
+_is_output = _titled(r"(p|probs?|proba|probability|logits?|score)(_.+|\d+)")
+_is_summary = _titled(r"(.*_)?(loss|confidence|conf|entropy|margin|uncertainty|weight|max_prob)")
 
 
 def is_id(name: str) -> bool:
     camel = re.sub(r"(?<=[a-z])(Id|ID)$", "_id", name)
-    return _matches(_ID, camel) and not is_label(camel)
-
-
-def is_index(name: str) -> bool:
-    return _matches(_INDEX, name) and not is_id(name)
+    return _is_id(camel) and not is_label(camel)
 
 
 def odd_one_out(titles: Sequence[str]) -> str | None:
     """A title that does not look like one of the classes beside it."""
-    marked = [x for x in titles if _matches(_OUTPUT, x)]
-    odd = [x for x in titles if x not in marked and (len(marked) > 1 or _matches(_SUMMARY, x))]
+    marked = [x for x in titles if _is_output(x)]
+    odd = [x for x in titles if x not in marked and (len(marked) > 1 or _is_summary(x))]
     return odd[0] if odd and len(titles) > 1 else None
 
 
@@ -97,10 +65,10 @@ def class_in(title: str) -> str | None:
 
 
 def names_class(title: str, name: str) -> bool:
-    """Whether a lone column, such as spam or prob_spam, is titled after this class."""
-    title, name = folded(title), folded(name)
-    first, _, rest = title.partition("_")
-    return name in (title, class_in(title)) or (name == rest and first not in ("no", "not", "non"))
+    """Whether a lone column, such as spam, prob_spam or spamScore, is titled after this class."""
+    words, name = f"_{folded(_CAMEL.sub('_', title))}_", folded(name)
+    is_among = f"_{name}_" in words and not re.search("_no[nt]?_", words.replace(f"_{name}_", "_"))
+    return name in (folded(title), class_in(title)) or is_among
 
 
 def classes(titles: Sequence[str]) -> tuple[str, ...]:
@@ -132,11 +100,8 @@ def find(wanted: Iterable[str], titles: Sequence[str]) -> np.ndarray:
 def numbers(titles: Sequence[str] | None) -> list[int] | None:
     """The classes' own numbers, if that is what their titles are."""
     short = [{"false": "0", "true": "1"}.get(folded(x), x) for x in classes(titles or ())]
-    return (
-        [int(x.partition(".")[0]) for x in short]
-        if short and all(map(_NUMBER.fullmatch, short))
-        else None
-    )
+    is_numbered = short and all(map(_NUMBER.fullmatch, short))
+    return [int(x.partition(".")[0]) for x in short] if is_numbered else None
 
 
 def shared_prefix(titles: Sequence[str]) -> str:

@@ -28,7 +28,7 @@ def read_all(
             name,
             key=located[name].key if name in located else None,
             sharing={
-                other: x.key
+                other: x.key or (spec.reading.keys.get(other) if spec else None)
                 for other, x in located.items()
                 if name in located and other != name and x.paths[0].samefile(located[name].paths[0])
             },
@@ -39,7 +39,7 @@ def read_all(
         )
         for name in given
     ]
-    hints, titles = _hints(requests, options), set[str]()
+    hints, titles = _hints(requests, options, spec), set[str]()
     from_files = functools.cache(lambda name, paths: opening.from_files(name, paths, hints))
 
     def readings(request: Request) -> Iterator[Source]:
@@ -48,7 +48,8 @@ def read_all(
         if isinstance(held, Mapping):
             if request.purpose in _NO_LOGS:
                 raise ValueError(f"{request.name} must be an array or a frame, not a dict")
-            yield logs.from_mapping(held, request.name)
+            titles.update(held)
+            yield logs.from_mapping(held, request.name, request.id_column)
             return
         if request.name == "groups" and hasattr(held, "iloc"):  # intervals go by their text
             held = held.astype(str).where(held.notna())
@@ -82,15 +83,16 @@ def read_all(
         raise ValueError(faults[0])
     together = [[x] for x in choices.values()] if partial else [[*choices.values()]]
     chosen = [source for group in together for source in alignment.agree(group)]
-    if (id_column := options.get("id_column")) and id_column not in titles:
-        unused = f"no input has a column {id_column!r}, so --id-column was not used"
-        chosen[0] = chosen[0].warning(unused)
+    id_column, saved = options.get("id_column"), spec and spec.reading.id_column
+    roots = {names.folded(str(x)).partition(".")[0] for x in titles}
+    if id_column and id_column != saved and names.folded(id_column).partition(".")[0] not in roots:
+        raise ValueError(f"no input has a column {id_column!r}; mend --id-column, or leave it out")
     return dict(zip(choices, chosen, strict=True))
 
 
-def _hints(requests: list[Request], options: ReadOptions) -> opening.Hints:
+def _hints(requests: list[Request], options: ReadOptions, spec: Spec | None) -> opening.Hints:
     fitted = [x.fitted for x in requests if x.fitted]
-    picked = {title for request in requests for title in names.in_key(request.key)}
+    picked = {title for x in requests for title in names.in_key(x.key or x.saved_key)}
     picked |= {title or role for x in fitted for role, title in x.roles.items()}
     picked |= {options.get("id_column") or "id"}
     marks = [x.name for x in requests if x.name in ("weights", "groups")]
@@ -100,11 +102,14 @@ def _hints(requests: list[Request], options: ReadOptions) -> opening.Hints:
         next((x.titles for x in fitted if x.titles), ()),
         options.get("header"),
         options.get("decimal"),
+        lambda title: names.is_id(title) or title == options.get("id_column"),
+        spec.reading.header if spec else None,
     )
 
 
 def _from_arrays(opened: Lazy | Archive, request: Request, stem: str) -> Source:
-    key, fitted = request.key, request.fitted
+    keys, fitted = getattr(opened, "keys", ()), request.fitted
+    key = request.saved_key if request.saved_key in keys else request.key
     if isinstance(opened, Lazy):
         if key is not None:
             raise ValueError(f"{opened.name} holds a single array; leave out ':{key}'")
@@ -115,14 +120,15 @@ def _from_arrays(opened: Lazy | Archive, request: Request, stem: str) -> Source:
     else:
         source = Source.of(opened.pick(key), called=key or "")
 
-    if isinstance(opened, Archive) and (id_key := request.id_column or "id") in opened.keys:
+    id_key = request.id_column if request.id_column in keys else "id"
+    if isinstance(opened, Archive) and id_key in keys:
         ids = opened.pick(id_key).whole().ravel()
         if ids.size == source.rows:
             source = dataclasses.replace(source, ids=ids.astype(str).astype(object))
-        elif source.log or request.purpose == "stage" or request.id_column:
+        elif source.log or request.purpose == "stage" or id_key != "id":
             raise ValueError(f"{opened.name} needs one {id_key} for each of its {source.rows} rows")
     if fitted and fitted.score_role and not source.log and source.width == 1:
-        return logs.from_column(source, fitted.score_role)
+        return logs.as_fitted(source, fitted, picked=True)
     return source
 
 

@@ -37,6 +37,14 @@ class Sheet(NamedTuple):
         parts = [key] if key in self.titles else key.split(",")
         return list(dict.fromkeys(i for part in parts for i in self._matching(part)))
 
+    def columns_in(self, key: str | None) -> list[int]:
+        """All that a key reads, whether or not it gives roles; none unless the table has each."""
+        try:
+            roles = names.stated_roles(key, self.titles, self.table.name)
+            return [i for x in (roles or {"": key or ""}).values() if x for i in self.pick(x)]
+        except ValueError:
+            return []
+
     def _matching(self, part: str) -> list[int]:
         titles = self.titles
         picked = [i for i, x in enumerate(titles) if x == part]
@@ -114,13 +122,17 @@ def sheet_of(table: Table, id_column: str | None) -> Sheet:
             return not is_vector(table.columns[i]) and (nameless or is_discrete(table, i))
 
         alike = [i for i in every if names.is_id(titles[i]) and is_mark(i)]
-        ids = [i for i in every if titles[i] == id_column]
-        ids += sorted(alike, key=lambda i: len(titles[i]))
+        ids = [i for i in every if id_column and names.folded(titles[i]) == names.folded(id_column)]
+        ids += sorted(
+            alike, key=lambda i: (titles[i] != "custom_id", len(titles[i]))
+        )  # a batch's own
         index = [i for i in every if names.is_index(titles[i]) and is_mark(i)]
     else:
         first = parse(table.columns[0], table.decimal)[0]
-        counts = first.size >= ENOUGH_ROWS and first[0] in (0, 1) and (np.diff(first) == 1).all()
-        ids, index = [0] if _is_unique_text(table, 0) else [], [0] if counts else []
+        least = ENOUGH_ROWS if all(is_discrete(table, i) for i in every) else 3
+        counts = first.size >= least and first[0] in (0, 1) and (np.diff(first) == 1).all()
+        named = first.size >= ENOUGH_ROWS and _is_unique_text(table, 0)
+        ids, index = [0] if named else [], [0] if counts else []
     levels = every[: table.levels]
     data = [i for i in every if i not in ids + index + levels]
     if len(levels) > 1:  # only all the levels together name a row
@@ -130,6 +142,7 @@ def sheet_of(table: Table, id_column: str | None) -> Sheet:
     ids += [i for i in index if is_words(table, i)]
     # Text that differs in every row may name the rows, so a change in its order must not pass.
     unique = next(([i] for i in data if _is_unique_text(table, i)), None)
+    unique = None if index and len(table.columns[0]) < ENOUGH_ROWS else unique
     order = unique or (levels if len(levels) > 1 else index[:1])
     return Sheet(table, data, _marks(table, ids[:1]), _marks(table, order))
 
@@ -145,10 +158,7 @@ def _marks(table: Table, columns: list[int]) -> np.ndarray | None:
 
 
 def _is_unique_text(table: Table, index: int) -> bool:
-    column = table.columns[index]
-    return (
-        len(column) >= ENOUGH_ROWS
-        and is_text(column)
-        and is_words(table, index)
-        and len(column.unique()) == len(column)
-    )
+    column, title = table.columns[index], table.names[index] if table.names else ""
+    if not is_text(column) or names.is_label(title) or names.is_answer(title):
+        return False
+    return is_words(table, index) and len(column.unique()) == len(column)

@@ -30,6 +30,10 @@ class Request(NamedTuple):
     def fitted(self) -> ModelSpec | None:
         return self.spec.models.get(self.name) if self.spec else None
 
+    @property
+    def saved_key(self) -> str | None:
+        return self.spec.reading.keys.get(self.name) if self.spec and not self.key else None
+
 
 class Log(NamedTuple):
     """One array for each role, with one value a row, and the title of the column it came from."""
@@ -45,12 +49,13 @@ class Listing(NamedTuple):
     column: np.ndarray  # of each entry, as a position among the titles
     value: np.ndarray
     kind: str | None  # if the entries say what they hold
-    ordered: bool  # whether the titles' order is the user's own
 
 
 @dataclasses.dataclass(frozen=True)
 class Source(Lazy):
     titles: tuple[str, ...] | None = None
+    ordered: bool = True  # whether the titles' order is the user's own
+    aliases: dict[str, str] | None = None  # what the user's option renamed the columns to
     ids: np.ndarray | None = None
     index: np.ndarray | None = None
     lines: np.ndarray | None = None
@@ -84,9 +89,8 @@ class Source(Lazy):
     def place(self, row: int) -> str:
         if self.lines is not None:
             return f"{self.name}, line {self.lines[row]}"
-        return (
-            f"{self.name}, row {row if self.origin is None else self.origin[row]} (counted from 0)"
-        )
+        row = row if self.origin is None else self.origin[row]
+        return f"{self.name}, row {row} (counted from 0)"
 
     def is_one_a_row(self, like: "Source") -> bool:
         return self.shape in (like.leading, (*like.leading, 1), (like.rows,), (like.rows, 1))
@@ -109,22 +113,15 @@ class Source(Lazy):
 
     def at(self, order: np.ndarray) -> Self:
         """These rows, in this order."""
-
-        def reordered(x: np.ndarray | None) -> np.ndarray | None:
-            return None if x is None else x[order]
-
-        log = self.log and self.log._replace(
-            values={role: x[order] for role, x in self.log.values.items()}
-        )
+        marks = {x: getattr(self, x) for x in ("ids", "index", "lines")}
+        marks["origin"] = np.arange(self.rows) if self.origin is None else self.origin
+        log = self.log and Log({x: y[order] for x, y in self.log.values.items()}, self.log.titles)
         return dataclasses.replace(
             self,
             shape=(order.size, self.width) if len(self.shape) > 1 else (order.size,),
             take=lambda picked: self.take(order[picked]),
-            ids=reordered(self.ids),
-            index=reordered(self.index),
-            lines=reordered(self.lines),
-            origin=order if self.origin is None else self.origin[order],
             log=log,
+            **{name: x[order] for name, x in marks.items() if x is not None},
         )
 
     def filled(self, present: np.ndarray) -> Self:

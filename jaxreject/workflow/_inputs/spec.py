@@ -1,8 +1,9 @@
 """How inputs are read: the user's options, and the `Spec` that a fit infers and saves."""
 
 from collections.abc import Sequence
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
+import numpy as np
 from msgspec import Struct
 
 from jaxreject._core.choices import CHOICES
@@ -19,12 +20,15 @@ class ReadOptions(TypedDict, total=False):
     - `classes`: names for the model's columns, such as a scikit-learn model's `classes_`.
     - `label_base`: the number of the first class, 0 or 1.
     - `ignore_label`: rows with this label, such as padding, are left out.
+    - `other_label`: one or more labels that are out of scope, so that any answer is an error.
     - `header`: whether a first row that could be data is a header.
     - `decimal`: "point" or "comma", where a number could be read either way.
     - `id_column`: the column that names the rows, if it is not called id.
     - `align`: "id" matches rows by a pandas index too; "position" ignores ids; "shared" keeps
       only the rows whose ids every input has, and counts the rest.
     - `reference_classes`: names for the reference's columns, if they are in another order.
+
+    A saved rejector or cascade remembers them all.
     """
 
     kind: str | None
@@ -32,6 +36,7 @@ class ReadOptions(TypedDict, total=False):
     classes: Sequence[Any] | None
     label_base: int | None
     ignore_label: int | None
+    other_label: Any
     header: bool | None
     decimal: str | None
     id_column: str | None
@@ -62,6 +67,29 @@ class ModelSpec(Struct, frozen=True):
         return self.kind == LOG and self.score_role is None
 
 
+class Reading(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """The options of a fit, and by input how its columns were picked and named."""
+
+    label_base: Literal[0, 1] | None = None
+    ignore_label: int | None = None
+    other_label: list[str] | None = None
+    header: bool | None = None
+    decimal: Literal["point", "comma"] | None = None
+    id_column: str | None = None
+    align: Literal["id", "position", "shared"] | None = None
+    keys: dict[str, str] = {}  # what followed the colon
+    aliases: dict[str, dict[str, str]] = {}  # the class of each column's title or position
+    top_few: list[str] = []  # the models whose rows may list names that are no classes
+    bases: dict[str, Literal[0, 1]] = {}  # what each side counted from, under --label-base 1
+    words: bool = False  # whether a rejector's log had text for its predictions
+    float64: bool = False  # whether float32 would tie the log's scores
+    # A file of format 1 or 2 renormalises what a row lists, and reads a code as a number.
+    rules: Literal[2, 3] = 3
+
+
+REMEMBERED = [x for x in Reading.__struct_fields__ if x in ReadOptions.__annotations__]
+
+
 class Spec(Struct, frozen=True):
     """What a fit learned of its inputs, by which new ones are read.
 
@@ -78,6 +106,13 @@ class Spec(Struct, frozen=True):
     features: int | None = None
     feature_names: list[str] | None = None
     beside: list[str] = []  # the titles of the weights and groups
+    reading: Reading = Reading()
+
+    def options(self, given: ReadOptions) -> ReadOptions:
+        """Those that are given now, and otherwise the fit's."""
+        saved: Any = {x: getattr(self.reading, x) for x in REMEMBERED if x != "header"}
+        saved["label_base"] = self.label_base or (None if self.is_cascade else saved["label_base"])
+        return saved | {name: x for name, x in given.items() if x is not None}  # type: ignore[no-any-return]
 
     @property
     def is_cascade(self) -> bool:
@@ -97,10 +132,11 @@ def is_model(name: str) -> bool:
     return purpose(name) in ("model", "reference", "stage")
 
 
-def class_names(given: Sequence[Any] | None) -> tuple[str, ...] | None:
+def class_names(given: Any) -> tuple[str, ...] | None:
     if given is None:
         return None
-    titles = tuple(str(x).strip() for x in (given.split(",") if isinstance(given, str) else given))
+    listed = str(given).split(",") if np.isscalar(given) else given
+    titles = tuple(str(x).strip() for x in listed)
     if len(set(titles)) != len(titles):
         raise ValueError(f"classes must be {len(titles)} different names")
     return titles
@@ -114,3 +150,7 @@ def check_options(options: ReadOptions, cascade: bool) -> None:
             raise ValueError(f"{name} must be one of {CHOICES[name]}, not {value!r}")
         if cascade and name.startswith("reference") and value is not None:
             raise ValueError(f"a cascade has no reference; leave out {name}")
+
+
+def told_kind(name: str, options: ReadOptions) -> str | None:
+    return options.get("reference_kind") if name == "reference" else options.get("kind")

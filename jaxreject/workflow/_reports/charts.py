@@ -5,18 +5,28 @@ They are drawn without pyplot, so no window opens and no global state changes.
 
 import dataclasses
 import math
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import PercentFormatter
 
 from jaxreject import metrics, plots
 from jaxreject._core import inference
 from jaxreject._core.text import shortened
+from jaxreject.plots._pictures import (
+    BARS,
+    LONGEST_NAME,
+    Picture,
+    captioned,
+    error_bar,
+    intervals,
+    move_legend,
+    new_axes,
+    with_legend,
+)
 from jaxreject.plots._style import CHOSEN, COLOURS, label
 from jaxreject.policies._catalogue import learns
 from jaxreject.workflow._formats.writing import atomic
@@ -27,16 +37,7 @@ from jaxreject.workflow._saved.rejector import Rejector
 from jaxreject.workflow._saved.router import Router
 
 T = TypeVar("T")
-_WIDTH = 5.4  # inches
 _MOST_BARS = 15
-_LONGEST_NAME = 24
-_LETTER = 0.08  # inches
-_BARS: dict[str, Any] = {"color": COLOURS[3], "capsize": 3, "linestyle": ""}
-
-
-class Picture(NamedTuple):
-    figure: Figure
-    caption: str
 
 
 def save(figure: Figure, path: Path) -> None:
@@ -52,7 +53,7 @@ def risk_coverage(result: Comparison) -> Figure:
     if result.cascades:
         _handing_over(figure.add_subplot(1, 2, 2), result, areas=True)
     title = _meanings(figure.axes[0], " ")
-    _move_legend(figure, loc="outside lower center", ncols=1 + panels, title=title)
+    move_legend(figure, loc="outside lower center", ncols=1 + panels, title=title)
     return figure
 
 
@@ -80,7 +81,7 @@ def _handing_over(axes: Axes, result: Comparison, areas: bool) -> None:
 def frontier(router: Router) -> Figure:
     figure = Figure(figsize=(9, 5), layout="constrained")
     _priced(figure.add_subplot(), router)
-    _move_legend(figure, loc="outside right upper")
+    move_legend(figure, loc="outside right upper")
     return figure
 
 
@@ -100,14 +101,6 @@ def _priced(axes: Axes, router: Router) -> None:
     axes.set_ylabel(f"{words.capitalize()} ({better} is better)")
     if height == "accuracy":
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-
-
-def _move_legend(figure: Figure, **options: Any) -> None:
-    """One for the whole figure, in place of each panel's."""
-    for axes in figure.axes:
-        if legend := axes.get_legend():
-            legend.remove()
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), **options)
 
 
 def _meanings(axes: Axes, between: str) -> str | None:
@@ -146,22 +139,22 @@ def comparison(result: Comparison) -> list[Picture]:
     chosen = result.recommended
     pictures = [_differences(result, chosen)] if len(shown) > 1 else []
 
-    axes = _axes()
+    axes = new_axes()
     _abstaining(axes, result, areas=False)
-    star = label(f"{shortened(shown, _LONGEST_NAME)[chosen]} at 80%")
+    star = label(f"{shortened(shown, LONGEST_NAME)[chosen]} at 80%")
     axes.plot(0.8, shown[chosen].risk["0.8"], label=star, **CHOSEN)
     caption = "The least doubtful rows are accepted first. The star is the recommended score."
-    pictures.append(_with_legend(axes, caption, title=_meanings(axes, "\n")))
+    pictures.append(with_legend(axes, caption, title=_meanings(axes, "\n")))
     if result.cascades:
-        axes = _axes()
+        axes = new_axes()
         _handing_over(axes, result, areas=False)
         caption = "The most doubtful rows are answered by the reference."
-        pictures.append(_with_legend(axes, caption, title=_meanings(axes, "\n")))
+        pictures.append(with_legend(axes, caption, title=_meanings(axes, "\n")))
     return pictures
 
 
 def cascade(router: Router) -> list[Picture]:
-    fitted, axes = router._record, _axes()
+    fitted, axes = router._record, new_axes()
     _priced(axes, router)
     caption = "What each budget buys. The bars on the chosen router are 95% intervals"
     height, upright = fitted.loss, None
@@ -170,10 +163,10 @@ def cascade(router: Router) -> list[Picture]:
         band = _interval(np.asarray(accuracy), fitted.rows)
         axes.fill_between(price, *band, color=COLOURS[7], alpha=0.2)
         height, caption = 1 - fitted.loss, f"{caption}, as is the band"
-        upright = _errors(height, _interval(height, fitted.measured_rows))
-    across = _errors(fitted.price, fitted.price_interval)
-    axes.errorbar(fitted.price, height, upright, across, **_BARS | {"color": CHOSEN["color"]})
-    return [_with_legend(axes, f"{caption}.")]
+        upright = error_bar(height, _interval(height, fitted.measured_rows))
+    across = error_bar(fitted.price, fitted.price_interval)
+    axes.errorbar(fitted.price, height, upright, across, **BARS | {"color": CHOSEN["color"]})
+    return [with_legend(axes, f"{caption}.")]
 
 
 def evaluation(result: Evaluation, saved: Rejector | Router) -> list[Picture]:
@@ -192,9 +185,9 @@ def evaluation(result: Evaluation, saved: Rejector | Router) -> list[Picture]:
         }
         if known:
             highest = dict(sorted(known.items(), key=lambda x: -x[1][0])[:_MOST_BARS])
-            axes = _intervals(highest, title, kind.capitalize(), percent)
+            axes = intervals(highest, title, kind.capitalize(), percent)
             some = "" if highest == known else f", for the {len(highest)} highest of {len(known)}"
-            pictures.append(_picture(axes, f"By {kind}, with 95% intervals{some}."))
+            pictures.append(captioned(axes, f"By {kind}, with 95% intervals{some}."))
     return pictures
 
 
@@ -205,7 +198,7 @@ def _differences(result: Comparison, chosen: str) -> Picture:
     order = sorted(result.scores, key=lambda name: result.scores[name].aurc)
     versus = {named(name): result.scores[name].versus_baseline["aurc"] for name in order}
     figures = {name: (x["difference"], (x["low"], x["high"])) for name, x in versus.items()}
-    axes = _intervals(figures, "Difference in AURC (lower is better)", "Score", percent=False)
+    axes = intervals(figures, "Difference in AURC (lower is better)", "Score", percent=False)
     axes.axvline(0, color=COLOURS[0], linewidth=1)
     axes.plot(figures[named(chosen)][0], order.index(chosen), **CHOSEN)
     caption = (
@@ -213,11 +206,13 @@ def _differences(result: Comparison, chosen: str) -> Picture:
         "recommended one."
     )
     starred = any(x.needs_reference for x in result.scores.values())
-    return _picture(axes, f"{caption} An asterisk: it needs the reference." if starred else caption)
+    return captioned(
+        axes, f"{caption} An asterisk: it needs the reference." if starred else caption
+    )
 
 
 def _operating_point(result: Evaluation, risk: float, words: str) -> Picture:
-    axes, curves, is_cascade = _axes(), result.curves, result.price is not None
+    axes, curves, is_cascade = new_axes(), result.curves, result.price is not None
     if result.price is not None:
         place, interval = result.price, result.price_interval
         axes.set(xlabel="Mean price a row", ylabel=f"{words} over all rows")
@@ -234,13 +229,13 @@ def _operating_point(result: Evaluation, risk: float, words: str) -> Picture:
         axes.axhline(
             result.target["risk"], color=COLOURS[3], linestyle="--", label="Certified bound"
         )
-    errors = _errors(risk, result.risk_interval), _errors(place, interval)
-    axes.errorbar(place, risk, *errors, **_BARS | {"color": CHOSEN["color"]})
+    errors = error_bar(risk, result.risk_interval), error_bar(place, interval)
+    axes.errorbar(place, risk, *errors, **BARS | {"color": CHOSEN["color"]})
     axes.plot(place, risk, label="As saved, on these rows", **CHOSEN)[0].set_markersize(12)
     if result.loss == "zero_one":
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(alpha=0.3)
-    return _with_legend(axes, "Where it stands on these rows, with 95% intervals.")
+    return with_legend(axes, "Where it stands on these rows, with 95% intervals.")
 
 
 def _coverages(result: Evaluation, fitted: RejectorRecord | RouterRecord) -> Picture:
@@ -249,53 +244,12 @@ def _coverages(result: Evaluation, fitted: RejectorRecord | RouterRecord) -> Pic
     now = {"These rows": (getattr(result, key), getattr(result, f"{key}_interval"))}
     then = {} if getattr(fitted, key) is None else {"At fit": (getattr(fitted, key), None)}
     title = "Coverage (rows accepted)" if key == "coverage" else "Mean price a row"
-    axes = _intervals(then | now, title, "Rows", percent=key == "coverage")
+    axes = intervals(then | now, title, "Rows", percent=key == "coverage")
     axes.plot(now["These rows"][0], len(then), **CHOSEN)
-    return _picture(axes, f"The {key}, with a 95% interval on these rows.")
-
-
-def _intervals(
-    figures: Mapping[str, tuple[Any, Any]], title: str, kind: str, percent: bool
-) -> Axes:
-    names = [label(x) for x in shortened(figures, _LONGEST_NAME).values()]
-    width = _WIDTH + _LETTER * max(0, max(map(len, names)) - _LONGEST_NAME)
-    axes = Figure(figsize=(width, 1.2 + 0.3 * len(figures)), layout="constrained").add_subplot()
-    for place, (value, interval) in enumerate(figures.values()):
-        axes.errorbar(value, place, xerr=_errors(value, interval), marker="o", **_BARS)
-    axes.set_yticks(range(len(figures)), names)
-    axes.set(xlabel=title, ylabel=kind, ylim=(len(figures) - 0.5, -0.5))
-    axes.xaxis.set_major_locator(MaxNLocator(5))
-    if percent:
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
-    axes.grid(alpha=0.3)
-    return axes
-
-
-def _errors(value: Any, interval: Any) -> list[list[float]] | None:
-    return interval and [[max(value - interval[0], 0)], [max(interval[1] - value, 0)]]
+    return captioned(axes, f"The {key}, with a 95% interval on these rows.")
 
 
 def _interval(accuracy: Any, rows: int) -> tuple[Any, Any]:
     """A normal one. Grades between 0 and 1 vary less than this takes them to."""
     error = np.sqrt(np.maximum(accuracy * (1 - accuracy), 1 / rows) / rows)
     return inference.normal_interval(accuracy, error)
-
-
-def _axes() -> Axes:
-    return Figure(layout="constrained").add_subplot()
-
-
-def _picture(axes: Axes, caption: str) -> Picture:
-    assert isinstance(axes.figure, Figure)
-    return Picture(axes.figure, caption)
-
-
-def _with_legend(axes: Axes, caption: str, title: str | None = None) -> Picture:
-    """The figure is sized to hold its legend."""
-    picture, names = _picture(axes, caption), axes.get_legend_handles_labels()[1]
-    entry = 0.7 + _LETTER * max(map(len, names))
-    columns = 2 if 2 * entry < _WIDTH else 1
-    rows = math.ceil(len(names) / columns) + len((title or "").splitlines())
-    picture.figure.set_size_inches(max(_WIDTH, entry), 3.9 + 0.22 * rows)
-    _move_legend(picture.figure, loc="outside lower center", ncols=columns, title=title)
-    return picture

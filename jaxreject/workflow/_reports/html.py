@@ -15,9 +15,9 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from jaxreject._core.text import printable
+from jaxreject.plots._pictures import Picture
 from jaxreject.workflow._formats.writing import atomic
 from jaxreject.workflow._reports import cascades, charts, tables
-from jaxreject.workflow._reports.charts import Picture
 from jaxreject.workflow._reports.tables import Table
 from jaxreject.workflow._results import Comparison, Evaluation
 from jaxreject.workflow._saved.rejector import Rejector

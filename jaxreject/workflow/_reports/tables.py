@@ -299,6 +299,8 @@ def evaluation_verdict(result: Evaluation) -> list[str]:
         lines.append("Without labels the risk is unknown, and can change with no drift to see.")
     elif result.contradicted is False and "delta" in result.target:
         lines.append("These rows do not contradict the certificate.")
+    elif result.contradicted is None and "delta" in result.target:
+        lines.append("The certificate was not tested on these rows.")
     return lines
 
 

@@ -3,13 +3,14 @@
 import json
 import math
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
 from jaxreject.workflow._formats.writing import write_json
-from jaxreject.workflow._saved.schemas import VERSION, Format2
+from jaxreject.workflow._saved.schemas import VERSION, SavedRejector
 
 T = TypeVar("T")
 _MAX_BYTES = 2**26
@@ -25,7 +26,7 @@ def write(path: str | os.PathLike[str], content: dict[str, Any]) -> None:
 
 
 def read(path: str | os.PathLike[str], kind: str | None) -> dict[str, Any]:
-    """The content of a "rejector" or a "cascade", or of either, in the current format."""
+    """The content of a "rejector" or a "cascade", or of either."""
     wanted = kind or "rejector or cascade"
     if not os.path.isfile(path):
         raise ValueError(f"{path}: no such file")
@@ -46,10 +47,25 @@ def read(path: str | os.PathLike[str], kind: str | None) -> dict[str, Any]:
     held = "cascade" if content.get("type") == "cascade" else "rejector"
     if kind not in (held, None):
         raise ValueError(f"{path} is a {held}, not a {wanted}; give it to {_COMMANDS[held]}")
+    return dict(content)
+
+
+def load(path: str | os.PathLike[str], kind: str, build: Callable[[dict[str, Any]], T]) -> T:
+    content = read(path, kind)
     try:
-        return _from_format_1(content) if version == 1 else dict(content)
+        return build(migrated(content))
     except ValueError as error:
         raise ValueError(f"{path} is damaged: {error}") from error
+
+
+def migrated(content: dict[str, Any]) -> dict[str, Any]:
+    """In the current format. A file of an earlier one keeps the rules that it was read by."""
+    if (version := content.get("format_version")) not in (1, 2):
+        return content
+    if "reading" in content:
+        raise ValueError(f"format {version} has no field reading")
+    content = content | {"format_version": 3, "reading": {"rules": 2}}
+    return _from_format_1(content) if version == 1 else content
 
 
 def checked(content: dict[str, Any], schema: type[T]) -> T:
@@ -70,8 +86,8 @@ def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
     """
     if later := content.keys() & _IMPLIED_IN_1:
         raise ValueError(f"format 1 has no field {min(later)}")
-    content = content | _IMPLIED_IN_1 | {"format_version": 2}
-    saved = checked(content, Format2)
+    content = content | _IMPLIED_IN_1
+    saved = checked(content, SavedRejector)
     on_edge = "separate_rows" in content["fitted"] and "inputs" not in content["fitted"]
     if on_edge and math.isfinite(edge := float(saved.threshold)):
         step = _LAST_BITS * abs(edge)

@@ -18,14 +18,15 @@ from msgspec import UNSET
 from jaxreject._core import checks
 from jaxreject._core.choices import LOSSES
 from jaxreject._core.groups import Groups
-from jaxreject._core.probabilities import as_logits
-from jaxreject.policies import _catalogue
+from jaxreject._core.probabilities import as_logits, with_doubt
+from jaxreject.policies import _catalogue, _spelling
 from jaxreject.policies._catalogue import CATALOGUE, Entry
 from jaxreject.policies._learned import Network
 from jaxreject.policies._logs import SCORES, as_answers
 from jaxreject.policies._policy import COSTS, Policy, score_name
-from jaxreject.workflow._inputs import answers
-from jaxreject.workflow._inputs.spec import LOG, ModelSpec, Spec
+from jaxreject.workflow._formats.opening import titles_of
+from jaxreject.workflow._inputs import names
+from jaxreject.workflow._inputs.spec import LOG, ModelSpec, Reading, Spec
 from jaxreject.workflow._saved import files, schemas
 from jaxreject.workflow._saved.records import RejectorRecord
 
@@ -45,7 +46,8 @@ class Rejector:
     may take `features` numbers a row. For a log, `kind` is "log", `classes` is None, and
     `log_columns` maps each role to its column's title. A lone column belongs to `column_class`.
     If it is `grouped_by` "group" or by predicted "class", `thresholds` has each one's, and any
-    other is rejected. `costs[true][predicted]` set the prediction.
+    other is rejected. `costs[true][predicted]` set the prediction. `reading` holds the fit's
+    `ReadOptions`.
     """
 
     score: str | Callable[[Array], Any]
@@ -66,6 +68,7 @@ class Rejector:
     grouped_by: str | None = None
     thresholds: dict[str, float] | None = dataclasses.field(default=None, repr=False)
     costs: list[list[float]] | None = dataclasses.field(default=None, repr=False)
+    reading: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
         self._record  # noqa: B018  (the schema checks each field by itself)
@@ -86,10 +89,11 @@ class Rejector:
         threshold for each: unless they are such numbers, give their positions as `group`.
         """
         threshold, grouped_by = float(self.threshold), self.grouped_by
+        float64 = self._saved.reading.float64 and self.score in SCORES
         if self.thresholds:
             numbers = self._group_numbers()
             size = max(self._slots().max() + 1, (grouped_by == "class" and self.classes) or 0)
-            threshold = np.full(size, -np.inf, np.float32)  # type: ignore[assignment]
+            threshold = np.full(size, -np.inf, "f8" if float64 else "f4")  # type: ignore[assignment]
             threshold[self._slots()] = list(self.thresholds.values())  # type: ignore[index]
             grouped_by = grouped_by if numbers else "group"
         return Policy(
@@ -105,6 +109,7 @@ class Rejector:
             self.needs_reference,
             self.features,
             grouped_by,
+            float64,
         )
 
     @classmethod
@@ -121,9 +126,13 @@ class Rejector:
         models = {"model": ModelSpec(kind, roles={policy.role: None} if policy.role else {})}
         if policy.needs_reference:
             models["reference"] = ModelSpec("logits")
-        spec = Spec(models, classes=policy.classes, features=policy.features)
-        names = [str(x) for x in range(np.size(policy.threshold))]
-        return assemble(policy, spec, None, names)
+        spec = Spec(
+            models,
+            classes=policy.classes,
+            features=policy.features,
+            reading=Reading(float64=policy.float64),
+        )
+        return assemble(policy, spec, None, list(map(str, range(np.size(policy.threshold)))))
 
     def decide(
         self, model: Any, reference: Any = None, *, features: Any = None, group: Any = None
@@ -148,8 +157,7 @@ class Rejector:
         """
         policy = self.policy
         for name, given in {"model": model, "reference": reference, "features": features}.items():
-            is_log = name == "model" and self.kind == LOG
-            if hasattr(given, "columns") or (isinstance(given, Mapping) and not is_log):
+            if self._has_other_names(name, given):
                 raise ValueError(f"{name} must be an array; workflow.apply reads tables by name")
         if self.classes is not None:
             model = self._logits("model", model, self.kind)
@@ -192,15 +200,15 @@ class Rejector:
         Returns:
             The rejector.
         """
-        content = files.read(path, "rejector")
-        try:
-            saved = files.checked(content, schemas.Format2)
+
+        def build(content: dict[str, Any]) -> "Rejector":
+            saved = files.checked(content, schemas.SavedRejector)
             del content["format_version"], content["type"]
             each = saved.thresholds and {name: float(x) for name, x in saved.thresholds.items()}
             content.update(threshold=float(saved.threshold), thresholds=each)
             return cls(**content)
-        except ValueError as error:
-            raise ValueError(f"{path} is damaged: {error}") from error
+
+        return files.load(path, "rejector", build)
 
     def _content(self) -> dict[str, Any]:
         def plain(value: Any) -> Any:
@@ -213,7 +221,7 @@ class Rejector:
             return str(threshold) if threshold in (math.inf, -math.inf) else threshold
 
         fields = plain(dataclasses.asdict(self))
-        optional = {x.name for x in msgspec.structs.fields(schemas.Format2) if not x.required}
+        optional = {x.name for x in msgspec.structs.fields(schemas.SavedRejector) if not x.required}
         fields = {name: x for name, x in fields.items() if x is not None or name not in optional}
         fields["score"] = score_name(self.score) if callable(self.score) else self.score
         fields["threshold"] = written(fields["threshold"])
@@ -222,8 +230,12 @@ class Rejector:
         return {"format_version": schemas.VERSION, "type": "rejector", **fields}
 
     @functools.cached_property
-    def _record(self) -> schemas.RejectorFitted2:
-        return files.checked(self._content(), schemas.Format2).fitted
+    def _saved(self) -> schemas.SavedRejector:
+        return files.checked(self._content(), schemas.SavedRejector)
+
+    @property
+    def _record(self) -> schemas.RejectorFitted:
+        return self._saved.fitted
 
     @property
     def _spec(self) -> Spec:
@@ -236,6 +248,7 @@ class Rejector:
             insisted="model" in fitted.insisted,
             roles=self.log_columns or ({role: None} if role else {}),
             grades=fitted.grades or {},
+            words=self._saved.reading.words,
         )
         insisted = "reference" in fitted.insisted
         reference = ModelSpec(self.reference_kind, self.class_names, insisted=insisted)
@@ -247,6 +260,7 @@ class Rejector:
             features=self.features,
             feature_names=self.feature_names,
             beside=fitted.beside,
+            reading=self._saved.reading,
         )
 
     @property
@@ -266,6 +280,21 @@ class Rejector:
         weights = {name: x for name, x in self.network.items() if x is not None}
         return Network(**{name: np.asarray(x, np.float32) for name, x in weights.items()})
 
+    def _has_other_names(self, name: str, given: Any) -> bool:
+        """Whether it names its values, and not just as they were fitted."""
+        if hasattr(given, "columns") or str(getattr(given, "dtype", "")).startswith("Struct"):
+            return True
+        title = str(getattr(given, "name", None) or "")
+        if name == "model" and self.kind == LOG:
+            is_opposite = names.is_confidence if self._role == "score" else names.is_doubt
+            is_other = is_opposite(title) and title not in (self.log_columns or {}).values()
+            return is_other or (hasattr(given, "iloc") and self._role in given.index)
+        fitted = (self.feature_names if name == "features" else self.class_names) or []
+        rows = given if isinstance(given, list | tuple) else ()
+        is_other = len(fitted) == 1 and title not in ("", *fitted) and not title.isdecimal()
+        is_named = any(titles_of(x) not in ([], fitted) for x in (given, *rows))
+        return is_other or is_named or isinstance(given, Mapping)
+
     def _logits(self, name: str, given: Any, kind: str) -> Any:
         """JAX's arrays stay where they are, and all others keep their digits on the host."""
         on_host = not isinstance(given, jax.Array) and checks.is_readable(given)
@@ -277,6 +306,7 @@ class Rejector:
             raise ValueError(f"{name} has shape {values.shape}; give [..., {self.classes}]{lone}")
         if values.shape[-1] == 1 and self._entry and "raw logits" in self._entry.needs:
             raise ValueError(f"the {self.score} score needs {_catalogue.NEEDS['raw logits']}")
+        values = with_doubt(values, kind) if name in self._saved.reading.top_few else values
         logits, wrong = as_logits(values, kind, self.column_class)
         if checks.is_readable(wrong) and wrong.any():
             raise ValueError(f"{name} is out of range for {kind}, which the rejector was fitted on")
@@ -287,9 +317,9 @@ class Rejector:
 
     def _group_numbers(self, pattern: str = _SMALL_NUMBER) -> list[float]:
         """The groups' names as numbers, if every one is a number of this form."""
-        names = self._group_names()
-        numeric = all(re.fullmatch(pattern, x) for x in names) and len({*names}) == len(names)
-        return list(map(float, names)) if numeric else []
+        groups = self._group_names()
+        numeric = all(re.fullmatch(pattern, x) for x in groups) and len({*groups}) == len(groups)
+        return list(map(float, groups)) if numeric else []
 
     def _slots(self) -> np.ndarray:
         """Where each of `thresholds` stands among the policy's."""
@@ -307,7 +337,7 @@ class Rejector:
         if checks.is_readable(given):
             values = np.asarray(given)
             if not (by_position and values.dtype.kind in "iu"):
-                grouping = answers.groups_by_answer if by_answer else answers.groups_by_text
+                grouping = _spelling.groups_by_answer if by_answer else _spelling.groups_by_text
                 return self._slots_in(grouping(values.ravel())).reshape(values.shape)
         given = checks.array("group", given) * 1
         if by_position:
@@ -366,7 +396,7 @@ def assemble(
     is_log, fitted = model.kind == LOG, {"loss": policy.loss}
     if record is not None:
         fitted = msgspec.to_builtins(
-            schemas.RejectorFitted2(
+            schemas.RejectorFitted(
                 **msgspec.structs.asdict(record),
                 label_base=1 if spec.label_base else 0,
                 beside=spec.beside,
@@ -378,7 +408,7 @@ def assemble(
         )
     each = None
     if policy.grouped_by:
-        pairs = zip(groups, np.asarray(policy.threshold, np.float32).tolist(), strict=True)
+        pairs = zip(groups, np.asarray(policy.threshold).tolist(), strict=True)
         each = {name: x for name, x in pairs if name is not None}
     weights = policy.network._asdict() if policy.network else {}
     entry = _OWN if callable(policy.score) else CATALOGUE[policy.score]
@@ -402,4 +432,5 @@ def assemble(
         grouped_by=policy.grouped_by,
         thresholds=each,
         costs=None if policy.costs is None else np.asarray(policy.costs).tolist(),
+        reading=msgspec.to_builtins(spec.reading),
     )

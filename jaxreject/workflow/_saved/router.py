@@ -27,7 +27,8 @@ class Router:
     """
 
     def __init__(self, content: dict[str, Any]) -> None:
-        saved = self._saved = files.checked(content, schemas.Cascade2)
+        content = files.migrated(content)
+        saved = self._saved = files.checked(content, schemas.SavedCascade)
         self._content, self._record, count = copy.deepcopy(content), saved.fitted, len(saved.stages)
         self.names = [x.name for x in saved.stages]
         self.prices = [x.price for x in saved.stages]
@@ -58,6 +59,7 @@ class Router:
             answers=saved.answers,
             features=feature_width(self.cascade) or None,
             feature_names=saved.feature_names,
+            reading=saved.reading,
         )
 
     def __repr__(self) -> str:
@@ -85,11 +87,7 @@ class Router:
         Returns:
             The router.
         """
-        content = files.read(path, "cascade")
-        try:
-            return cls(content)
-        except ValueError as error:
-            raise ValueError(f"{path} is damaged: {error}") from error
+        return files.load(path, "cascade", cls)
 
 
 def assemble(
@@ -112,8 +110,8 @@ def assemble(
     rule = _to_schema(cascade.rule)
     # Only the commonest answers are kept, since the rest may be any text of the user's.
     common = getattr(rule, "classes", None) or ()
-    content = schemas.Cascade2(
-        format_version=2,
+    content = schemas.SavedCascade(
+        format_version=3,
         type="cascade",
         stages=saved,
         classes=spec.classes,
@@ -121,14 +119,15 @@ def assemble(
         label_base=1 if spec.label_base else 0,
         answers={word: x for word, x in spec.answers.items() if x in common},
         feature_names=spec.feature_names if feature_width(cascade) else None,
-        fitted=schemas.RouterFitted2(**msgspec.structs.asdict(record), grades=grades),
+        fitted=schemas.RouterFitted(**msgspec.structs.asdict(record), grades=grades),
         fallback=cascade.fallback.tolist(),
         rule=rule,
+        reading=spec.reading,
     )
     return Router(msgspec.to_builtins(content))
 
 
-def _check_stages(saved: schemas.Cascade2) -> None:
+def _check_stages(saved: schemas.SavedCascade) -> None:
     count = len(saved.stages)
     if len({x.name for x in saved.stages}) < count:
         raise ValueError("two stages share a name")

@@ -1,8 +1,7 @@
 """The formats of a saved rejector or cascade. A released one never changes its meaning.
 
-Format 2 is format 1 with further fields, so a program that reads `score` or `threshold` reads
-both. Its `type` tells a rejector from a cascade. A field that changes decisions is
-added as an optional one: unknown fields are refused, so a reader that cannot honour it stops.
+Each format is the one before with further fields, so `files.migrated` only adds some. `type` tells
+a rejector from a cascade. Unknown fields are refused, so a reader that cannot honour one stops.
 """
 
 import sys
@@ -11,9 +10,10 @@ from typing import Annotated, Literal
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from jaxreject._core.choices import Kind
+from jaxreject.workflow._inputs.spec import Reading
 from jaxreject.workflow._saved.records import RejectorRecord, RouterRecord
 
-VERSION = 2  # the one that is written
+VERSION = 3  # the one that is written
 _LARGEST = sys.float_info.max
 _Weight = Annotated[float, Meta(ge=-3.5e38, le=3.5e38)]
 _Threshold = Annotated[float, Meta(ge=-_LARGEST, le=_LARGEST)] | Literal["inf", "-inf"]
@@ -33,8 +33,8 @@ class Network(Struct, forbid_unknown_fields=True):
     knots: Annotated[list[_Weight], Meta(min_length=2)] | None = None
 
 
-class RejectorFitted2(RejectorRecord):
-    """Formats 1 and 2 keep some of the `Spec` beside the record."""
+class RejectorFitted(RejectorRecord):
+    """Some of the `Spec` stands beside the record."""
 
     label_base: Literal[0, 1] = 0
     beside: list[str] = field(default_factory=list)
@@ -44,12 +44,12 @@ class RejectorFitted2(RejectorRecord):
     grades: dict[str, str | None] | UnsetType = UNSET
 
 
-class RouterFitted2(RouterRecord):
+class RouterFitted(RouterRecord):
     grades: dict[str, dict[str, str | None]] = field(default_factory=dict)
 
 
-class Format2(Struct, forbid_unknown_fields=True):
-    format_version: Literal[2]
+class SavedRejector(Struct, forbid_unknown_fields=True):
+    format_version: Literal[3]
     type: Literal["rejector"]
     score: str
     threshold: _Threshold
@@ -58,9 +58,10 @@ class Format2(Struct, forbid_unknown_fields=True):
     reference_kind: Kind | None
     lam: _Lam
     temperature: _Temperature
-    fitted: RejectorFitted2
+    fitted: RejectorFitted
     loss: str
     column_class: Literal[0, 1]
+    reading: Reading = Reading()
     network: Network | None = None
     class_names: list[str] | None = None
     log_columns: dict[Literal["confidence", "score", "prediction"], str | None] | None = None
@@ -120,8 +121,8 @@ class Learned(Struct, tag="learned", forbid_unknown_fields=True):
     nodes: Annotated[list[Node], Meta(min_length=1, max_length=1000)]
 
 
-class Cascade2(Struct, forbid_unknown_fields=True):
-    format_version: Literal[2]
+class SavedCascade(Struct, forbid_unknown_fields=True):
+    format_version: Literal[3]
     type: Literal["cascade"]
     stages: Annotated[list[Stage], Meta(min_length=2, max_length=16)]
     classes: _Classes | None
@@ -129,6 +130,7 @@ class Cascade2(Struct, forbid_unknown_fields=True):
     label_base: Literal[0, 1]
     answers: dict[str, _Answer]
     feature_names: list[str] | None
-    fitted: RouterFitted2
+    fitted: RouterFitted
     fallback: list[_Index]
     rule: Chain | Learned
+    reading: Reading

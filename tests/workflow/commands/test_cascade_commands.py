@@ -74,7 +74,7 @@ def saved(router, run):
 
 
 def test_the_command_says_what_it_chose_and_draws_it(run, saved):
-    options = ["--within", "0.1", "--out", "o.json", "--report", "report"]
+    options = ["--within", "0.1", "--baseline", "high", "--out", "o.json", "--report", "report"]
     code, out, err = run("cascade", *flags(), "--labels", "all.csv:label", *options)
     assert code == 0 and "warning" not in err
     fitted = json.loads(Path("report/figures.json").read_text())
@@ -85,6 +85,12 @@ def test_the_command_says_what_it_chose_and_draws_it(run, saved):
     assert f"at most 10 points below that of {fitted['baseline']}, with 95%" in out
     assert "held-out" in out and Path("report/frontier.png").stat().st_size > 10_000
     assert workflow.Router.load("o.json").fitted == fitted
+
+
+def test_the_command_says_when_no_cascade_is_cheaper(run, saved):
+    code, out, _ = run("cascade", *flags(), "--labels", "all.csv:label", "--report", "report")
+    assert code == 0 and "No cheaper cascade could be certified" in out
+    assert "alone: nothing cheaper was found" in Path("report/cascade.html").read_text("utf-8")
 
 
 def test_the_saved_router_routes_as_the_one_that_was_fitted(router, saved):

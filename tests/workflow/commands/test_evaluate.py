@@ -273,3 +273,15 @@ def test_an_evaluation_without_drift_says_so(run):
     np.save("m.npy", logits)
     workflow.fit(logits, coverage=0.8, out="r.json")
     assert "No drift was found in the outputs." in run("evaluate", "r.json", "m.npy")[1]
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_certificate_is_not_tested_where_no_row_is_accepted(run, weighted):
+    sure = np.linspace(0, 1, 400)
+    workflow.fit({"confidence": sure, "correct": sure > 0.5}, risk=0.1, out="r.json")
+    np.savez("new.npz", confidence=[0.1, 0.2, 0.99 if weighted else 0.3], correct=[0, 1, 1])
+    np.save("w.npy", [1, 1, 0])
+    given = ["evaluate", "r.json", "new.npz", *(["--weights", "w.npy"] if weighted else [])]
+    _, out, err = run(*given)
+    assert "was not tested" in out and "nothing was tested" in err and "contradict" not in out
+    assert run.json(*given)["contradicted"] is None

@@ -289,7 +289,7 @@ def test_max_rejected_keeps_the_most_doubtful_and_says_what_that_voids():
         ({"weights": WEIGHTS, "max_weight": 2}, "at least every weight"),
         ({"groups": pd.DataFrame({"weight": WEIGHTS})}, "pick the groups"),
         ({"max_weight": 2}, "goes with --weights"),
-        ({"groups": GROUPS, "per_class": True}, "neither"),
+        ({"groups": GROUPS, "per_class": True}, "not both"),
         ({"costs": COSTS[:2, :2]}, "has 2 classes"),
         ({"costs": COSTS[:, :2]}, "full square"),
         ({"costs": -COSTS}, "0 or more"),

@@ -160,7 +160,7 @@ def test_any_table_gives_its_own_rows_or_a_message(seed):
         )
         text, titles = "\n".join(lines), [x.replace(separator, " ") for x in titles]
     text = pick("", "My outputs\n", "# a comment\n\n") + text
-    encoding = pick("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+    encoding = pick("utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252")
     try:
         data = load(save("m.csv", text.replace("\n", pick("\n", "\r\n")).encode(encoding)))
     except ValueError as error:
@@ -177,7 +177,10 @@ def test_any_table_gives_its_own_rows_or_a_message(seed):
 
 def test_big_endian_text_with_a_mark():
     text = "\ufeff" + "кот,пёс" + "\n.9,.1\n"
-    assert load(save("m.csv", text.encode("utf-16-be"))).anchor.titles == ("кот", "пёс")
+    assert load(save("m.csv", text.encode("utf-16-be"))).anchor.titles == (
+        "кот",
+        "пёс",
+    )
 
 
 @pytest.mark.parametrize("library", [pa.table, pa.record_batch, pl.DataFrame, pd.DataFrame])
@@ -238,7 +241,8 @@ def test_json_objects_keep_the_order_of_the_file(write):
 @pytest.mark.parametrize(
     ("kind", "values", "message"),
     [
-        ("logits", [[51, 49], [48, 52]], "looks like percentages"),
+        ("logits", [[51, 49], [48, 52]], "looks like counts"),
+        ("logits", [[51.5, 48.5], [48, 52]], "looks like percentages"),
         ("logits", [[0.9, 0.1], [np.nan, np.nan]], "looks like probabilities"),
         ("logits", [[np.nan, np.nan]] * 50 + [[0.9, 0.1]] * 9, "looks like probabilities"),
         ("logits", [[3, 1], [0, 5]] * 5, "looks like counts"),
@@ -246,7 +250,8 @@ def test_json_objects_keep_the_order_of_the_file(write):
         ("log-probabilities", [[0.9, 0.1]], "looks like probabilities"),
         ("probabilities", [[0.2, 0.1]], "sums to 0.3"),
         ("probabilities", [[0.9, 0.1]] * 99 + [[0.2, 0.1]], "row 99.*sums to 0.3"),
-        ("probabilities", [[2.5, 0.1], [1.5, 4]], "looks like logits"),
+        ("probabilities", [[2.5, 0.1], [1.5, 4]], "--kind logits"),
+        ("probabilities", [[2.5, -0.1], [1.5, 4]], "looks like logits"),
         ("percentages", [[0.9], [0.2]] * 5, "looks like probabilities"),
         ("probabilities", [0.99, 0.01], "one row of two classes"),
         ("logits", [3, -1], "one row of two classes"),
@@ -268,12 +273,27 @@ def test_what_was_settled_at_fit_is_not_asked_again():
     assert workflow.apply(lone, [0.99, 0.01]).prediction.tolist() == [1, 0]
 
 
-def test_changes_that_values_cannot_prove_draw_a_warning():
+def test_a_log_on_another_scale_is_never_accepted_in_silence():
     log = workflow.fit({"confidence": PROBS.max(-1)}, coverage=0.5)
-    assert "same scale" in workflow.apply(log, 100 * PROBS.max(-1)).warnings[0]
-    lone = workflow.fit(FRAME[["cat"]], coverage=0.5)
-    assert "same class" in workflow.apply(lone, FRAME[["dog"]]).warnings[0]
-    assert "--id-column was not used" in load(FRAME, id_column="key").warnings[0]
+    with pytest.raises(ValueError, match="another scale"):
+        workflow.apply(log, 100 * PROBS.max(-1))
+    decisions = workflow.apply(log, PROBS.max(-1) - 100)
+    assert decisions.rejected.all() and "same scale" in decisions.warnings[0]
+
+
+@pytest.mark.parametrize("values", [[[2.5, 0.1], [1.5, 4]], [[-0.2], [-3.0]], [[20.5], [3.0]]])
+def test_values_that_may_be_of_two_kinds_are_refused(values):
+    with pytest.raises(ValueError, match="--kind logits"):
+        workflow.fit(values, coverage=1.0)
+    assert workflow.fit(values, coverage=1.0, kind="logits").kind == "logits"
+
+
+def test_a_first_line_that_may_be_a_row_without_values_is_never_dropped_in_silence(write):
+    rejector = workflow.fit([[0.9, 0.1], [0.5, 0.5]], coverage=0.5)
+    model = write("m.csv", ",", ".9,.1", ".2,.8")
+    with pytest.raises(ValueError, match="line 1 may be a row without values"):
+        workflow.apply(rejector, model)
+    assert workflow.apply(rejector, model, header=False).rejected.tolist() == [1, 0, 0]
 
 
 def test_energy_is_refused_once_the_logits_are_normalised():

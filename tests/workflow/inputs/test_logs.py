@@ -208,10 +208,11 @@ def test_a_log_in_two_files_or_in_arrays_is_noticed(run):
     np.save("confidence.npy", CONFIDENCE), np.save("is_correct.npy", CORRECT)
     line = run.refusal("compare", "confidence.npy", "--labels", "is_correct.npy")
     assert "looks like a log" in line
-    assert "top-1 log" in compare(0.5 + CONFIDENCE / 2, CORRECT).warnings[0]
+    with pytest.raises(ValueError, match="looks like a log"):
+        compare(0.5 + CONFIDENCE / 2, CORRECT)
 
 
-@pytest.mark.parametrize("title", ["score", "confidence"])
+@pytest.mark.parametrize("title", ["score", "probability"])
 def test_a_probability_of_class_1_beside_its_prediction_keeps_its_meaning(run, title):
     p, labels = special.expit(LOGITS[:, 1] - LOGITS[:, 0]), REFERENCE[:, 1] > REFERENCE[:, 0]
     pd.DataFrame({"prediction": 1 * (p > 0.5), title: p, "label": 1 * labels}).to_csv("m.csv")
@@ -272,10 +273,12 @@ def test_a_coverage_needs_no_labels(run):
     "titles",
     ["prob,is_right", "p,exact_match", "p,graded", "p,passed", "p,em", "p_correct,correct"],
 )
-def test_labels_that_may_grade_the_model_draw_a_warning(write, titles):
+def test_labels_that_may_grade_the_model_are_refused(write, titles):
     write("m.csv", titles, *(f"{p},{int(y)}" for p, y in zip(CONFIDENCE, CORRECT, strict=True)))
-    found = workflow.fit(*(f"m.csv:{x}" for x in titles.split(",")), coverage=0.5)
-    assert "top-1 log" in found.fitted["warnings"][0]
+    inputs = [f"m.csv:{x}" for x in titles.split(",")]
+    with pytest.raises(ValueError, match=r"looks like a log.*--kind"):
+        workflow.fit(*inputs, coverage=0.5)
+    assert workflow.fit(*inputs, coverage=0.5, kind="probabilities").classes == 2
 
 
 @pytest.mark.parametrize(
@@ -322,7 +325,8 @@ def test_another_column_is_not_taken_for_the_fitted_confidence(write, title):
 def test_padding_in_the_truth_is_not_counted_in_silence(role):
     real = np.arange(600) % 4 > 0
     truth = {"labels": None, role: np.where(real, LABELS, -1)}.values()
-    assert "--ignore-label -1" in compare(LOG, *truth).warnings[0]
+    with pytest.raises(ValueError, match="--ignore-label -1"):
+        compare(LOG, *truth)
     for model in (LOG, LOGITS):
         found = compare(model, *truth, ignore_label=-1)
         assert_allclose([found.rows, found.accuracy], [450, CORRECT[real].mean()])

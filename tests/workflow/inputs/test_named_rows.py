@@ -40,10 +40,10 @@ FORMS = {
 
 @pytest.mark.parametrize("top", [4, 2])
 @pytest.mark.parametrize("form", FORMS)
-def test_rows_are_matched_by_name_and_a_class_left_out_has_probability_0(write, form, top):
+def test_rows_are_matched_by_name_and_the_mass_left_out_is_shared(write, form, top):
     records = list(map(FORMS[form], ranked(top)))
     kept = np.where(np.sort(PROBS)[:, -top, None] <= PROBS, PROBS, 0)
-    entropy = special.entr(kept / kept.sum(-1, keepdims=True)).sum(-1)
+    entropy = special.entr(kept + (1 - kept.sum(-1, keepdims=True)) / 4).sum(-1)
     models = [records, write("m.jsonl", *records)]
     if form != "mapping":
         pd.DataFrame(records if form != "pipeline" else {"p": records}).to_parquet("m.parquet")
@@ -56,7 +56,6 @@ def test_rows_are_matched_by_name_and_a_class_left_out_has_probability_0(write, 
             oracles.aurc(entropy, PROBS.argmax(-1) != LABELS),
             rtol=1e-5,
         )
-        assert any("renormalised" in x for x in found.warnings) == (top == 2)
         decided = workflow.apply(rejector, model)
         assert_array_equal(decided.prediction, PROBS.argmax(-1))
         assert_allclose(decided.score, entropy, rtol=1e-4)
@@ -90,7 +89,7 @@ def test_tokens_outside_the_classes():
     records = [[{"token": k, "logprob": np.log(p)} for k, p in row]]
     with pytest.raises(ValueError, match=r"'The', unknown to the rejector.*--classes"):
         workflow.apply(R, records)
-    assert_allclose(workflow.apply(R, records, classes="cat,dog").score, [0.4], rtol=1e-6)
+    assert_allclose(workflow.apply(R, records, classes="cat,dog").score, [0.45], rtol=1e-6)
 
 
 def test_a_label_that_no_row_lists_is_an_error_of_the_model():
@@ -151,6 +150,10 @@ def test_lists_of_names_count_under_any_title_and_as_text(write, titles, spell):
     pd.DataFrame([map(spell, x) for x in rows], columns=[*titles]).to_csv("m.csv")
     listed = write("m.jsonl", *(dict(zip(titles, x, strict=True)) for x in rows))
     for model in ("m.csv", f"m.csv:{titles[1]}", f"{listed}:{titles[1]}"):
+        if titles == "kv":
+            with pytest.raises(ValueError, match="FILE:k,v"):
+                workflow.apply(R, model)
+            model = model.partition(":")[0] + ":k,v"
         assert workflow.apply(R, model).prediction.tolist() == [0, 1]
 
 
@@ -169,7 +172,7 @@ def test_other_lists_beside_the_outputs_do_not_name_them(write, title, lists):
 
 
 @pytest.mark.parametrize("scale", [float, np.log])
-def test_a_mapping_of_the_top_few_leaves_the_rest_at_0(run, scale):
+def test_a_mapping_of_the_top_few_shares_out_the_rest(run, scale):
     records = [{k: scale(p) for k, p in row} for row in ranked(2)]
     pd.DataFrame({"top": records}).to_parquet("m.parquet")
     top = np.sort(PROBS)[:, -2:]
@@ -179,12 +182,11 @@ def test_a_mapping_of_the_top_few_leaves_the_rest_at_0(run, scale):
     for model in (records, "m.parquet"):
         found = workflow.apply(rejector, model)
         assert_array_equal(found.prediction, PROBS.argmax(-1))
-        assert_allclose(found.score, top[:, 0] / top.sum(-1), rtol=1e-4)
+        assert_allclose(found.score, 1 - top[:, 1] - (1 - top.sum(-1)) / 4, rtol=1e-4)
 
 
-def test_empty_lists_are_named():
-    with pytest.raises(ValueError, match=r"row 0 .* empty list"):
-        workflow.apply(R, [{"labels": [], "scores": []}])
+def test_a_row_of_empty_lists_is_rejected():
+    assert workflow.apply(R, [{"labels": [], "scores": []}]).rejected.tolist() == [True]
 
 
 def test_an_archive_is_joined_to_other_inputs_by_its_ids(tmp_path):

@@ -25,6 +25,8 @@ def test_a_saved_file_opens_whole_and_is_saved_as_it_was(path):
     if content["format_version"] == 1:
         content |= {"format_version": 2, "type": "rejector", "loss": "zero_one", "column_class": 1}
         content["threshold"] = pytest.approx(content["threshold"], rel=6e-6)
+    if content["format_version"] < 3:
+        content |= {"format_version": 3, "reading": {"rules": 2}}
     assert again == content
 
 
@@ -126,3 +128,17 @@ def test_a_record_of_the_wrong_type_is_refused(run, write, name, change):
     content = json.loads((FIXTURES / f"{name}.json").read_text())
     write("saved.json", content | {"fitted": content["fitted"] | change})
     assert "saved.json is damaged: fitted" in run.refusal("evaluate", "saved.json")
+
+
+def test_version_3_files_read_new_rows_as_they_were_fitted(write):
+    """Both were fitted with --id-column ticket and --classes A,B, on top log-probabilities."""
+    tops = {"t1": {"A": -0.05, "B": -3.5}, "t2": {"The": -0.1, "B": -2.5}}
+    model = write("m.jsonl", *({"ticket": x, "top_logprobs": y} for x, y in tops.items()))
+    labels = write("y.csv", "ticket,label", "t2,B", "t1,A")
+    decisions = workflow.apply(FIXTURES / "rejector_v3.json", model)
+    expected = [(1 - np.exp(-0.05) + np.exp(-3.5)) / 2, (1 - np.exp(-2.5)) / 2]
+    assert_allclose(decisions.score, expected, rtol=1e-5)
+    assert decisions.rejected.tolist() == [False, True]
+    assert workflow.evaluate(FIXTURES / "rejector_v3.json", model, labels).risk == 0
+    routes = workflow.route(FIXTURES / "cascade_v3.json", {"model": model})
+    assert (routes.id.tolist(), routes.next.tolist()) == (["t1", "t2"], ["", "person"])

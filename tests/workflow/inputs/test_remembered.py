@@ -1,0 +1,203 @@
+"""What a fit learned of its inputs is saved, so no option has to be given again."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from jaxreject import workflow
+
+RNG = np.random.default_rng(0)
+PROBS = RNG.dirichlet([1, 1, 1], 60)
+LABELS, TICKETS, ORDER = PROBS.argmax(-1), [f"t{i}" for i in range(60)], RNG.permutation(60)
+WORDS = np.array(["cat", "dog", "eel"])
+
+
+def save(name, order=slice(None), **columns):
+    pd.DataFrame(columns).iloc[order].to_csv(name, index=False)
+    return name
+
+
+def outputs(titles="abc"):
+    return dict(zip(titles, PROBS.T, strict=True))
+
+
+@pytest.mark.parametrize("tickets", [TICKETS, range(100, 160)])
+def test_the_id_column_joins_new_labels(run, tickets):
+    model = save("m.csv", ticket=tickets, **outputs())
+    labels = save("y.csv", ORDER, ticket=tickets, label=LABELS)
+    workflow.fit(model, labels, coverage=1.0, id_column="ticket", out="r.json")
+    assert workflow.evaluate("r.json", model, labels).risk == 0
+    assert not workflow.apply("r.json", PROBS).warnings
+
+
+def test_the_id_column_joins_a_cascades_stages(run):
+    sure = np.linspace(0, 1, 60)
+    said = np.where(sure > 0.3, LABELS, (LABELS + 1) % 3)
+    small = save("s.csv", ticket=TICKETS, confidence=sure, prediction=WORDS[said])
+    large = save("l.csv", ORDER, ticket=TICKETS, prediction=WORDS[LABELS])
+    stages = [("small", 1, small), ("large", 10, large)]
+    workflow.cascade(stages, budget=8, id_column="ticket", out="c.json")
+    routes = workflow.route("c.json", {"small": small, "large": large})
+    assert routes.id.tolist() == TICKETS and set(routes.answered_by) == {"small", "large"}
+    assert_array_equal(routes.prediction, WORDS[LABELS])
+
+
+def test_an_id_column_that_no_input_has_is_refused(run):
+    with pytest.raises(ValueError, match="no input has a column 'tikket'"):
+        workflow.fit(save("m.csv", ticket=TICKETS, **outputs()), coverage=1.0, id_column="tikket")
+
+
+def semicolons():
+    votes = (PROBS * 3000).round().astype(int)
+    Path("m.csv").write_text("a;b;c\n" + "".join("{:,};{:,};{:,}\n".format(*x) for x in votes))
+    return "m.csv"
+
+
+def votes_under_numbers():
+    return save("m.csv", **dict(zip("012", (PROBS * 1000).round().astype(int).T, strict=True)))
+
+
+NEEDED = {
+    "classes": lambda: (PROBS, WORDS[LABELS], {"classes": WORDS}),
+    "classes over a header": lambda: (
+        save("m.csv", **outputs()),
+        WORDS[LABELS],
+        {"classes": WORDS},
+    ),
+    "label_base": lambda: (PROBS, LABELS + 1, {"label_base": 1}),
+    "ignore_label": lambda: (PROBS, np.where(ORDER < 9, -100, LABELS), {"ignore_label": -100}),
+    "other_label": lambda: (PROBS, np.where(ORDER < 9, 7, LABELS), {"other_label": 7}),
+    "kind": lambda: (PROBS * 7, LABELS, {"kind": "counts"}),
+    "header": lambda: (votes_under_numbers(), LABELS, {"header": True}),
+    "decimal": lambda: (semicolons(), LABELS, {"decimal": "point"}),
+    "align shared": lambda: (
+        save("m.csv", id=TICKETS, **outputs()),
+        save("y.csv", ORDER[:40], id=TICKETS, label=LABELS),
+        {"align": "shared"},
+    ),
+    "align position": lambda: (
+        save("m.csv", id=TICKETS, **outputs()),
+        save("y.csv", id=ORDER, label=LABELS),
+        {"align": "position"},
+    ),
+    "align id": lambda: (
+        pd.DataFrame(PROBS),
+        pd.Series(LABELS).iloc[ORDER],
+        {"align": "id"},
+    ),
+    "keys": lambda: (
+        save("m.csv", **outputs(), other=ORDER / 7, gold=LABELS, guess=ORDER % 3) + ":a,b,c",
+        "m.csv:gold",
+        {},
+    ),
+}
+
+
+@pytest.mark.parametrize("need", NEEDED)
+def test_no_option_of_a_fit_is_needed_again(run, need):
+    model, labels, options = NEEDED[need]()
+    fitted = workflow.fit(model, labels, coverage=0.7, out="r.json", **options).fitted
+    model, labels = (x.partition(":")[0] if isinstance(x, str) else x for x in (model, labels))
+    result = workflow.evaluate("r.json", model, labels)
+    assert (result.coverage, result.risk) == (fitted["coverage"], fitted["risk"])
+    assert_array_equal(workflow.apply("r.json", model).prediction, LABELS)
+
+
+@pytest.mark.parametrize("need", NEEDED)
+def test_no_option_of_a_cascade_is_needed_again(run, need):
+    model, labels, options = NEEDED[need]()
+    stages = [("small", 1, model), ("large", 5, model)]
+    fitted = workflow.cascade(stages, labels, budget=2, out="c.json", **options).fitted
+    model, labels = (x.partition(":")[0] if isinstance(x, str) else x for x in (model, labels))
+    result = workflow.evaluate("c.json", labels=labels, stage={"small": model, "large": model})
+    assert result.risk == pytest.approx(fitted["stages"]["small"]["loss"])
+    said = workflow.route("c.json", {"small": model, "large": model}).prediction
+    assert len(set(zip(said, LABELS, strict=True))) == 3
+
+
+def test_columns_that_an_option_renamed_are_matched_by_their_own_titles(run):
+    rejector = workflow.fit(save("m.csv", **outputs()), coverage=1.0, classes=WORDS)
+    turned = save("n.csv", **dict(reversed(outputs().items())))
+    assert_array_equal(workflow.apply(rejector, turned).prediction, LABELS)
+
+
+def test_the_order_of_the_references_classes_is_remembered():
+    options = {"coverage": 1.0, "reference_classes": [2, 1, 0]}
+    rejector = workflow.fit(PROBS, LABELS, PROBS[:, ::-1], **options)
+    assert_allclose(workflow.apply(rejector, PROBS, PROBS[:, ::-1]).score, 0, atol=1e-7)
+
+
+@pytest.mark.parametrize(("fitted", "new"), [("score", "confidence"), ("confidence", "entropy")])
+def test_a_column_that_is_titled_the_other_way_up_is_refused(run, fitted, new):
+    rejector = workflow.fit({fitted: [0.1, 0.9]}, coverage=0.5)
+    np.savez("b.npz", **{new: [0.99, 0.1]})
+    for file in (save("b.csv", **{new: [0.99, 0.1]}), "b.npz"):
+        with pytest.raises(ValueError, match=f"give FILE:{fitted}={new}"):
+            workflow.apply(rejector, f"{file}:{new}")
+        rejected = workflow.apply(rejector, f"{file}:{fitted}={new}").rejected
+        assert rejected.tolist() == [fitted == "score", fitted != "score"]
+
+
+@pytest.mark.parametrize(("fitted", "new"), [("p_spam", "p_ham"), ("fraud", "legitimate")])
+def test_a_lone_column_of_another_class_is_refused(run, fitted, new):
+    rejector = workflow.fit(save("a.csv", **{fitted: [0.1, 0.8]}), coverage=1.0)
+    with pytest.raises(ValueError, match=f"'{new}', but the rejector's was '{fitted}'"):
+        workflow.apply(rejector, save("b.csv", **{new: [0.9, 0.2]}))
+    same = save("c.csv", **{"prob_" + fitted.removeprefix("p_"): [0.9, 0.2]})
+    assert workflow.apply(rejector, same).prediction.tolist() == [1, 0]
+
+
+def fields(content, path=()):
+    """The path of every field; of a list, only its first entry's."""
+    inner = content.items() if isinstance(content, dict) else enumerate(content[:1])
+    for key, value in inner:
+        yield (*path, key), value
+        if isinstance(value, dict | list):
+            yield from fields(value, (*path, key))
+
+
+@pytest.mark.parametrize("kind", ["rejector", "cascade"])
+def test_any_field_of_another_type_gives_a_message(run, kind):
+    model, labels, options = NEEDED["keys"]()
+    options = {"classes": "0,1,2", "ignore_label": -1, "out": "saved.json"}
+    if kind == "rejector":
+        workflow.fit(model, labels, coverage=0.7, per_class=True, **options)
+    else:
+        workflow.cascade([("a", 1, model), ("b", 5, model)], labels, budget=2, **options)
+    text, tried = Path("saved.json").read_text(), 0
+    for (*path, last), value in fields(json.loads(text)):
+        for other in ("text", 3.5, [["x"]], {"x": ["y"]}):
+            if value is None or isinstance(value, int | float if other == 3.5 else type(other)):
+                continue
+            holder = content = json.loads(text)
+            for key in path:
+                holder = holder[key]
+            holder[last], tried = other, tried + 1
+            if (last, other) == ("threshold", 3.5) or (other, value) == (3.5, "inf"):
+                continue
+            Path("damaged.json").write_text(json.dumps(content))
+            with pytest.raises(ValueError, match=r"damaged\.json"):
+                (workflow.Rejector if kind == "rejector" else workflow.Router).load("damaged.json")
+    assert tried > 200
+
+
+@pytest.mark.parametrize("options", [{}, {"classes": "a,b,c"}])
+def test_the_side_that_counts_from_1_is_remembered(options):
+    log = {"confidence": [0.9, 0.8, 0.7], "prediction": [0, 1, 2]}
+    rejector = workflow.fit(log, [1, 2, 3], coverage=1.0, label_base=1, **options)
+    new = {"confidence": [0.9, 0.8], "prediction": [1, 2]}
+    assert workflow.evaluate(rejector, new, [2, 3]).risk == 0
+    assert workflow.evaluate(rejector, new, [1, 3]).risk == 0.5
+
+
+def test_predictions_that_were_text_stay_text_in_a_batch_of_numbers(write):
+    header = "confidence,prediction,label"
+    fitted, new = (
+        write("a.csv", header, ".9,K1,K1"),
+        write("b.csv", header, ".95,1E3,1000", ".95,7,7"),
+    )
+    assert workflow.evaluate(workflow.fit(fitted, fitted, coverage=1.0), new, new).risk == 0.5
