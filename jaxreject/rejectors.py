@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -28,6 +29,8 @@ def reject(score: ArrayLike, threshold: ArrayLike) -> Array:
     r = [s \ge t]
     $$
 
+    If both are NumPy's or Python's float64, they are compared as that, even if JAX's is float32.
+
     Args:
         score: One for each row, `[...]`.
         threshold: One number, or `[...]`.
@@ -39,7 +42,10 @@ def reject(score: ArrayLike, threshold: ArrayLike) -> Array:
         >>> print(reject([0.1, 0.5, jnp.nan], 0.5))
         [False  True  True]
     """
-    return _at_least(checks.array("score", score), "threshold", threshold)
+    rejected = _at_least(checks.array("score", score), "threshold", threshold)
+    if _is_wide(score) and _is_wide(threshold):
+        return checks.array("score", ~(np.asarray(score) < np.asarray(threshold)))
+    return rejected
 
 
 def chow(reference: ArrayLike, loss: ArrayLike, cost: ArrayLike) -> Array:
@@ -209,6 +215,12 @@ def straight_through(score: ArrayLike, threshold: ArrayLike, temperature: ArrayL
     relaxed = soft(score, threshold, temperature)
     hard = reject(score, threshold).astype(relaxed.dtype)
     return hard + (relaxed - jax.lax.stop_gradient(relaxed))
+
+
+def _is_wide(x: ArrayLike) -> bool:
+    """Whether it is on the host in 64 bits, which JAX might round."""
+    is_on_host = checks.is_readable(x) and not isinstance(x, Array)
+    return is_on_host and np.asarray(x).dtype.itemsize == 8
 
 
 def _at_least(score: Array, name: str, threshold: ArrayLike) -> Array:

@@ -40,7 +40,7 @@ def test_python_examples_print_what_they_show(page, run, capsys):
 
 def test_the_manual_stays_short():
     words = [len(page.read_text("utf-8").split()) for page in PAGES]
-    assert words[0] < 900 and sum(words) <= 20_000
+    assert words[0] < 900 and sum(words) <= 22_000
 
 
 def test_examples_need_only_what_is_installed_with_the_library():

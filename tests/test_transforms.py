@@ -169,7 +169,8 @@ def solved_log_ratio(p, q, t):
 
 solved_log_ratio.__module__ = ideal.__name__
 CALLS |= dict(map(weighted, WEIGHTED)) | {solved_log_ratio: lambda f, p, q, t: f(p, q, t)}
-# These build or train objects, run on the host or have a surrogate gradient.
+# These build or train objects, run on the host or have a surrogate gradient. The transforms of
+# `thresholds.certify` are tested in thresholds/test_traced.py.
 NOT_ARRAY_FUNCTIONS = {
     cascades.certify,
     cascades.choose,

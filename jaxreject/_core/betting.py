@@ -8,7 +8,6 @@ that level. The same goes for the mean wealth of several bets, which is the evid
 The bets must be chosen without seeing the draws. `xp` is NumPy, or `jax.numpy` for traced values.
 """
 
-import math
 from types import ModuleType
 from typing import TypeVar
 
@@ -28,9 +27,10 @@ def bet_staking(stake: Amount, worst_loss: Amount) -> Amount:
     return stake / worst_loss
 
 
-def bet_suiting(draws: int, spread: float, level: float) -> float:
+def bet_suiting(draws: Amount, spread: Amount, level: Amount, xp: ModuleType = np) -> Amount:
     """The bet that reaches 1 / `level` on the least mean gain, for gains of this spread."""
-    return math.sqrt(2 * log_needed(level) / draws) / spread
+    bet: Amount = xp.sqrt(2 * log_needed(level, xp) / draws) / spread
+    return bet
 
 
 def log_factors(bets: Values | float, gains: Values, xp: ModuleType = np) -> Values:
@@ -39,12 +39,26 @@ def log_factors(bets: Values | float, gains: Values, xp: ModuleType = np) -> Val
     return factors
 
 
-def log_evidence(log_wealth: Values, xp: ModuleType = np) -> Values:
-    """The log of the bets' mean wealth. They are on the last axis."""
-    log_total: Values = xp.logaddexp.reduce(log_wealth, -1)
-    return log_total - math.log(log_wealth.shape[-1])
+def log_evidence(
+    log_wealth: Values, xp: ModuleType = np, is_placed: Values | None = None
+) -> Values:
+    """The log of the mean wealth of the bets that are placed. The bets are on the last axis."""
+    if is_placed is None:
+        is_placed = xp.ones(log_wealth.shape[-1], bool)
+    log_total: Values = xp.logaddexp.reduce(xp.where(is_placed, log_wealth, -np.inf), -1)
+    log_count: Values = xp.log(is_placed.sum().astype(log_wealth.dtype))
+    return log_total - log_count
 
 
-def log_needed(level: float) -> float:
+def log_needed(level: Amount, xp: ModuleType = np) -> Amount:
     """The log evidence that refutes the claim, and does so wrongly with at most this chance."""
-    return -math.log(level)
+    needed: Amount = -xp.log(level)
+    return needed
+
+
+def level(delta: Amount, is_longest_seen: Amount, largest_factor: Amount) -> Amount:
+    """What a bet's final wealth is tested at, if one cluster can multiply it by so much.
+
+    A length that was taken from the sample costs one cluster's factor: see docs/proofs.md.
+    """
+    return delta / (1 + is_longest_seen * (largest_factor - 1))

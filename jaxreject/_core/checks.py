@@ -131,6 +131,22 @@ def values(name: str, x: object, holds: Condition, wanted: str) -> Array:
     return result
 
 
+def as_floats(x: object) -> Any:
+    """In float64 on the host; or if traced, in JAX's own precision."""
+    if is_readable(x):
+        return np.asarray(x, np.float64)
+    return jnp.asarray(x, float)
+
+
+def where(holds: Any, x: Any, refusal: Callable[[], str]) -> Any:
+    """x, of which something `holds` everywhere; or if that is traced, with NaN elsewhere."""
+    if not is_readable(holds):
+        return jnp.where(holds, x, jnp.nan)
+    if not np.all(holds):
+        raise ValueError(refusal())
+    return x
+
+
 def each_row(
     what: str, x: np.ndarray, fits: np.ndarray, wanted: str, place: Callable[[int], str]
 ) -> None:
@@ -190,20 +206,22 @@ def share(name: str, x: object) -> Array:
     return values(name, x, lambda v: (v >= 0) & (v <= 1), "between 0 and 1")
 
 
-def max_loss(x: object) -> float:
-    return float(setting("max_loss", x, lambda v: (v > 0) & (v < np.inf), "positive and finite"))
+def max_loss(x: object) -> Any:
+    return setting("max_loss", x, lambda v: (v > 0) & (v < np.inf), "positive and finite")
 
 
 def loss_shares(loss: np.ndarray, most: float) -> np.ndarray:
     """Losses as shares of the `most` that one can be. Float32 may have rounded that either way."""
-    shares = np.where(np.abs(loss / most - 1) < 1e-6, 1, loss / most)
-    wrong = ~((shares >= 0) & (shares <= 1))
-    if wrong.any():
-        raise ValueError(
-            f"loss must be between 0 and {most:g}, but got {loss[wrong][0]:g}; give as max_loss "
-            "the most that it could ever be, or clip it"
+    shares = namespace(loss, most).where(abs(loss / most - 1) < 1e-6, 1, loss / most)
+    is_bounded = (shares >= 0) & (shares <= 1)
+
+    def refusal() -> str:
+        return (
+            f"loss must be between 0 and {most:g}, but got {loss[~is_bounded][0]:g}; give as "
+            "max_loss the most that it could ever be, or clip it"
         )
-    return shares
+
+    return where(is_bounded, shares, refusal)
 
 
 def open_share(name: str, x: object) -> Array:

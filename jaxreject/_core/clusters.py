@@ -1,4 +1,7 @@
-"""Rows that depend on one another, such as the tokens of one text, on the host."""
+"""Rows that depend on one another, such as the tokens of one text.
+
+Which cluster a row is in is known on the host. Only whether the row is present can be traced.
+"""
 
 import math
 from collections.abc import Callable, Hashable, Sequence
@@ -27,31 +30,41 @@ class Clusters(NamedTuple):
     is_chosen: bool = False  # whether the caller said what counts equally
     longest_padded: int | None = None  # the most rows that were present, if the length is padding
     column: str | None = None  # the title of the ids
+    present: np.ndarray | None = None  # a traced mask; rows that are absent on the host are dropped
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """How many rows each number has."""
+        counted = None if self.present is None else self.present.astype(np.int32)
+        return totals_by(self.member, counted, self.member.max(initial=-1) + 1)
 
     @property
     def count(self) -> int:  # type: ignore[override]
-        return int(np.count_nonzero(np.bincount(self.member)))
+        return _whole((self.sizes > 0).sum())
 
     @property
     def per(self) -> Per:
         return "cluster" if self.length is None else "row"
 
     def at(self, rows: Any) -> "Clusters":
-        """Numbered from 0 again, in the same order."""
-        member = np.unique(self.member[rows], return_inverse=True)[1]
+        """Numbered from 0 again, in the same order; or if `rows` is a traced mask, with that."""
+        if not checks.is_readable(rows):
+            return self._replace(present=rows if self.present is None else rows & self.present)
         return self._replace(
-            member=member, length=None if self.length is None else self.length[rows]
+            member=np.unique(self.member[rows], return_inverse=True)[1],
+            length=None if self.length is None else self.length[rows],
+            present=None if self.present is None else self.present[rows],
         )
 
     @property
     def longest(self) -> int:
         """The most rows that any of these clusters has."""
-        return int(np.bincount(self.member).max())
+        return _whole(self.sizes.max())
 
     @property
     def limit(self) -> int | None:
         """The most rows that a cluster may have, for a mean over rows to be about it."""
-        return None if self.length is None else int(self.length.max())
+        return None if self.length is None else _whole(self.length.max())
 
     def counted(self, per: str | None) -> "Clusters":
         """With what counts equally as the caller chose it, if at all."""
@@ -61,26 +74,16 @@ class Clusters(NamedTuple):
             return self._replace(length=None, is_longest_seen=False, is_chosen=True)
         if self.length is not None:
             return self._replace(is_chosen=True)
-        length = np.broadcast_to(self.longest, self.member.size)
+        length = checks.namespace(self.present).broadcast_to(self.longest, self.member.size)
         return self._replace(length=length, is_longest_seen=True, is_chosen=True)
-
-    def level(self, delta: float, largest_factor: float) -> float:
-        """What a bet's final wealth is tested at, if one cluster can multiply it by so much.
-
-        A length that was taken from the sample costs one cluster's factor: see docs/proofs.md.
-        """
-        return delta / largest_factor if self.is_longest_seen else delta
 
     def shares(self) -> np.ndarray:
         """Each row's part in its cluster's total, which is at most 1."""
-        return 1 / (np.bincount(self.member)[self.member] if self.length is None else self.length)
+        length = self.sizes[self.member] if self.length is None else self.length
+        return 1 / checks.namespace(length).maximum(length, 1)
 
     def totals(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self.member, self.shares() * values)
-
-    def ranks(self, rng: np.random.Generator) -> np.ndarray:
-        """For each row, its cluster's place in a random order."""
-        return rng.permutation(self.member.max() + 1)[self.member]
 
 
 ClusterIds = ArrayLike | Sequence[Hashable] | Clusters | None  # as `of` takes them
@@ -95,29 +98,49 @@ def of(
     """The clusters of the `present` rows of an array of this shape; None if they are independent.
 
     `given` has an id for each row, or for each position of the first axes. None takes the first
-    of several axes as the cluster, and False declares the rows independent.
+    of several axes as the cluster, and False declares the rows independent. `present` is
+    their positions, or a traced mask.
     """
     if per not in (None, "row", "cluster"):
         raise ValueError(f"per must be 'row' or 'cluster', not {per!r}")
-    if isinstance(given, Clusters):
-        return given.counted(per)
     if given is False:
         return None
+    is_traced = not checks.is_readable(present)
+    clusters = _known(given, shape, slice(None) if is_traced else present)
+    if clusters is None:
+        return None
+    return (clusters.at(present) if is_traced else clusters).counted(per)
+
+
+def _known(
+    given: ClusterIds, shape: tuple[int, ...], present: np.ndarray | slice
+) -> Clusters | None:
+    if isinstance(given, Clusters):
+        return given
     clusters = _on_first_axis(shape, present) if given is None else _by_id(given, shape, present)
     if clusters is None or clusters.count == clusters.member.size:
         return None
-    return clusters.counted(per)
+    return clusters
+
+
+def _whole(number: np.ndarray) -> int:
+    """As a Python integer, unless it is traced."""
+    return int(number) if checks.is_readable(number) else cast(int, number)
 
 
 def check_average(
-    clusters: Clusters | None, what: str, plain: float, target: float, worded: Callable[[str], str]
-) -> None:
+    clusters: Clusters | None, what: str, plain: Any, target: Any, worded: Callable[[str], str]
+) -> Any:
     """Refuse a certificate on clusters that a reader would take for the rows' `plain` mean.
 
     It counts each cluster equally by default, and so may hold though that mean passes the target.
+    If the mean is traced, the result is whether the certificate has to be refused.
     """
-    if clusters is None or clusters.is_chosen or clusters.per == "row" or not plain > target:
-        return
+    if clusters is None or clusters.is_chosen or clusters.per == "row":
+        return False
+    is_misleading = plain > target
+    if not checks.is_readable(is_misleading) or not is_misleading:
+        return is_misleading
     unit = clusters.column or "cluster"
     raise ValueError(
         f"{what} is {plain:.4g} over the rows, but can be certified to be at most {target:g} if "

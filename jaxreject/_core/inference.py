@@ -1,6 +1,7 @@
 """Statistical tests and intervals, on the host in float64. SciPy is imported when it is needed."""
 
 import statistics
+from types import ModuleType
 from typing import TypeVar
 
 import numpy as np
@@ -56,10 +57,17 @@ def fisher_test(share: float, rows: int, other_share: float, other_rows: int) ->
     return float(2 * min(law.cdf(seen), law.sf(seen - 1)))
 
 
-def centred_ranks(values: np.ndarray) -> np.ndarray:
-    """With mean 0, and one rank for each tie."""
-    _, tie, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return np.asarray(counts.cumsum() - counts / 2 - values.size / 2)[tie]
+def centred_ranks(
+    values: np.ndarray, present: np.ndarray | bool = True, xp: ModuleType = np
+) -> np.ndarray:
+    """With mean 0, and one rank for each tie. NaN ties with inf, and an absent row has 0."""
+    values = xp.where(present & (values < np.inf), values, np.inf)
+    count = xp.broadcast_to(present, values.shape).sum()
+    ranked = xp.sort(values)
+    below = xp.searchsorted(ranked, values, "left")
+    through = xp.minimum(xp.searchsorted(ranked, values, "right"), count)
+    ranks: np.ndarray = xp.where(present, (below + through - count) / 2, 0)
+    return ranks
 
 
 def association(score: np.ndarray, loss: np.ndarray) -> float:

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
+
+from jaxreject._core.aliases import Values
 
 # Below this magnitude e^x - 1 - x comes from its series; above it the subtraction is harmless.
 NEAR = 0.5
@@ -29,10 +31,11 @@ def promote(*arrays: ArrayLike) -> tuple[Array, ...]:
 
 
 def as_compared(x: ArrayLike, dtype: np.dtype) -> np.ndarray:
-    """On the host, in this dtype, and with 0 for a subnormal number, which XLA compares as 0."""
+    """In this dtype, with 0 for a subnormal number as XLA compares it; on the host if it can."""
+    xp: Any = jnp if isinstance(x, jax.core.Tracer) else np
     with np.errstate(over="ignore"):
-        x = np.asarray(x, dtype)
-    return np.where(np.abs(x) < np.finfo(dtype).tiny, 0, x)
+        x = xp.asarray(x, dtype)
+    return xp.where(xp.abs(x) < np.finfo(dtype).tiny, 0, x)
 
 
 def is_above(size: int, limit: int) -> bool:
@@ -161,11 +164,12 @@ def softmax_parts(logits: Array, axis: int = -1) -> Softmax:
     return Softmax(valid, is_top, gaps, rest, rest.sum(axis, keepdims=True))
 
 
-def to_ordinal(x: Array) -> Array:
+def to_ordinal(x: Values) -> Values:
     """Integers in the order of the floats x, one apart for neighbouring floats."""
     integer = np.dtype(f"int{8 * x.dtype.itemsize}")
-    bits = lax.bitcast_convert_type(x, integer)
-    return jnp.where(bits < 0, -(bits & np.iinfo(integer).max), bits)
+    bits = x.view(integer)
+    ordinal: Values = x.__array_namespace__().where(bits < 0, -(bits & np.iinfo(integer).max), bits)
+    return ordinal
 
 
 def from_ordinal(k: Array) -> Array:

@@ -36,6 +36,24 @@ def rank(score: Array, weights: Array | None = None) -> Ranking:
     key = jnp.where(jnp.isnan(score), last - 1, key)
     if weights is not None:
         key = jnp.where(sharding.replicated(weights) == 0, last, key)
+    return _rank(key)
+
+
+def stable_order(key: Array) -> Array:
+    """Of signed integers."""
+    is_packed = key.dtype == np.int32  # NumPy's quick sort of any wider keys is not stable
+    return (_rank(key) if is_packed else _rank_on_device(key)).order
+
+
+def packed(key: np.ndarray) -> np.ndarray:
+    """Each int32 key above its position, as one int64, sorted. That beats argsort."""
+    both = np.left_shift(key, 32, dtype=np.int64)
+    both |= np.arange(key.size, dtype=np.int32)
+    both.sort()
+    return both
+
+
+def _rank(key: Array) -> Ranking:
     if key.dtype == np.int32 and native.is_usable(key):
         return Ranking(*native.rank(_rank_on_device, key))
     if not is_above(key.size, _HOST_ROWS - 1) or not sharding.is_local(key):
@@ -62,12 +80,9 @@ def _rank_on_host(_: object, outputs: Sequence[ArrayLike], buffer: ArrayLike) ->
     start[:] = np.arange(key.size, dtype=np.int32)
     np.add(start, 1, out=stop)
     if key.dtype == np.int32:
-        # Sorting each key and its index as one integer beats argsort.
-        packed = np.left_shift(key, 32, dtype=np.int64)
-        packed |= start
-        packed.sort()
-        order[:] = packed
-        key = np.right_shift(packed, 32, out=packed)
+        both = packed(key)
+        order[:] = both
+        key = np.right_shift(both, 32, out=both)
     else:
         order[:] = key.argsort()
         key = key[order]

@@ -70,6 +70,11 @@ def with_arrays(weights: object, **named: object) -> tuple[Any, ...]:
     return *results, scaled
 
 
+def masked(weights: np.ndarray | None, is_kept: np.ndarray) -> np.ndarray:
+    """With the other rows absent."""
+    return checks.namespace(weights, is_kept).where(is_kept, 1.0 if weights is None else weights, 0)
+
+
 def like(weights: Array | None, x: Array) -> Array | None:
     """In the shape and precision of x, which weights must not widen."""
     return None if weights is None else weights.astype(x.dtype).reshape(x.shape)

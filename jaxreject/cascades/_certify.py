@@ -316,5 +316,7 @@ def _passes(cascade: Cascade, claim: _Claim, seen: _Sample, new: _Sample) -> boo
         return bool(log_wealth.max() >= betting.log_needed(claim.delta))
     # A length that the sample set allows only the final wealth, and at a smaller level.
     largest_gain = claim.within if claim.baseline is None else claim.within + 1
-    level = clusters.level(claim.delta, largest_factor=1 + bet * largest_gain)
+    level = betting.level(
+        claim.delta, clusters.is_longest_seen, largest_factor=1 + bet * largest_gain
+    )
     return bool(log_wealth[-1] >= betting.log_needed(level))

@@ -1,5 +1,6 @@
 """The rows that a cascade is fitted or tested on, as arrays on the host."""
 
+import functools
 from typing import Literal, NamedTuple
 
 import jax
@@ -237,7 +238,8 @@ def _origin(score: np.ndarray, dtype: np.dtype) -> np.ndarray | None:
 def _shuffled(problem: Problem, key: Array, *contents: np.ndarray) -> Problem:
     """The independent draws are shuffled, and a cluster's rows keep their order."""
     count = int(problem.draw.max()) + 1
-    order = seeding.shuffled(key, count, None, *contents).order
+    seed = functools.reduce(seeding.with_rows, contents, seeding.seed(key))
+    order = seeding.shuffled(seed, count)
     if problem.clusters is None:
         return problem.at(order)
     ranked = problem.clusters._replace(member=order[problem.clusters.member])

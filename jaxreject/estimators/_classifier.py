@@ -442,7 +442,7 @@ def _set_aside(sample: _Sample, share: float, key: jax.Array) -> np.ndarray:
     """Which of the rows that are present fit the policy."""
     present = sample.present
     clusters = clustering.of(sample.ids, sample.y.shape)
-    rank = seeding.shuffled(key, sample.y.size, clusters).rank[present]
+    rank = seeding.split(seeding.seed(key), sample.y.size, clusters).rank[present]
     # Each class is split by itself, so that the estimator sees them all.
     stratum = np.zeros(present.size, int)
     if clusters is None:

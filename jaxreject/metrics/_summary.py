@@ -4,13 +4,13 @@ The public metrics give the same areas and curves, but compile for each new numb
 takes over 300 times as long as all of this does on 10,000 rows.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxreject._core import inference, padding, ranking
+from jaxreject._core import padding, ranking
 from jaxreject._core.areas import Curve
 from jaxreject._core.numerics import as_compared, working_dtype
 from jaxreject.metrics import _worths
@@ -20,9 +20,6 @@ DEFERRED = (0.1, 0.3, 0.5)
 _CURVE_POINTS = 500
 _STRETCH = 2**16  # rows
 _MANY_ROWS = 2**20
-_ALIKE_ROWS = 20_000
-_ALIKE_RANKS = 0.995  # Spearman's correlation
-_ALIKE_AREAS = 0.01  # relative
 
 
 def areas_and_risks(
@@ -70,31 +67,6 @@ def deferring(
         at = {str(share): float(np.interp(share, deferred, risk)) for share in DEFERRED}
     shown = _thinned(risk.size)
     return at, np.stack([deferred[shown], risk[shown]])
-
-
-def alike(scores: Mapping[str, np.ndarray], aurc: Mapping[str, float]) -> dict[str, str]:
-    """For each score that ranks the rows much as an earlier one does, that one's name."""
-    ranks = {
-        name: inference.centred_ranks(x[:: max(1, x.size // _ALIKE_ROWS)])
-        for name, x in scores.items()
-    }
-
-    def are_alike(one: str, other: str) -> bool:
-        spread = np.linalg.norm(ranks[one]) * np.linalg.norm(ranks[other])
-        together = ranks[one] @ ranks[other] > _ALIKE_RANKS * spread
-        equal = np.array_equal(ranks[one], ranks[other])
-        close = abs(aurc[one] - aurc[other]) <= _ALIKE_AREAS * abs(aurc[other])
-        return bool((together or equal) and close)
-
-    twins: dict[str, str] = {}
-    distinct: list[str] = []
-    for name in ranks:
-        twin = next((x for x in distinct if are_alike(name, x)), None)
-        if twin is None:
-            distinct.append(name)
-        else:
-            twins[name] = twin
-    return twins
 
 
 @jax.jit

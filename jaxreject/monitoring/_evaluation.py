@@ -15,7 +15,7 @@ from jaxreject.metrics._breakdown import Decided
 from jaxreject.monitoring import _claims
 from jaxreject.monitoring._batches import History
 from jaxreject.monitoring._claims import Claim, Verdict
-from jaxreject.thresholds._certify import chances
+from jaxreject.thresholds._thinning import chances
 
 Curve = list[list[float | None]]  # [x values, y values]
 

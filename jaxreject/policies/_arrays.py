@@ -48,6 +48,13 @@ class Layout(NamedTuple):
     kept: np.ndarray | None = None  # their positions, if some of weight 0 were dropped
     absent: Values | bool = False  # the rows of weight 0, if those are traced and so must stay
 
+    @property
+    def present(self) -> Values | slice:
+        """Their positions, or a traced mask."""
+        if self.kept is not None:
+            return self.kept
+        return slice(None) if isinstance(self.absent, bool) else ~self.absent
+
     def flat(self, name: str, values: Values, *last: int) -> Values:
         """On one axis, and then one of size `last` if there is one."""
         if values.shape != (*self.shape, *last):
@@ -77,10 +84,9 @@ def lay_out(given: Arguments) -> LaidOut:
     """The rows, whether they come from arrays or were read as `Outputs` already."""
     laid_out = _as_read(given) if isinstance(given.model, Outputs) else _from_arrays(given)
     rows, layout = laid_out.rows, laid_out.layout
-    present = slice(None) if layout.kept is None else layout.kept
     rows = dataclasses.replace(
         rows,
-        clusters=clustering.of(given.clusters, layout.shape, present, given.per),
+        clusters=clustering.of(given.clusters, layout.shape, layout.present, given.per),
         lacks_clusters=given.clusters is None and len(layout.shape) < 2,
         groups=_groups(given.groups, layout),
         class_names=_class_names(given.class_names, rows),
@@ -109,6 +115,15 @@ def in_parts(rows: Rows) -> Rows:
         reference = reference._replace(logits=lazy(reference.logits))
     return dataclasses.replace(
         rows, model=model, reference=reference, features=lazy(rows.features), in_parts=True
+    )
+
+
+def narrowed(rows: Rows) -> Rows:
+    """For a traced fit, whose threshold cannot have more digits than JAX has."""
+    if rows.model.score is None:
+        return rows
+    return dataclasses.replace(
+        rows, model=rows.model._replace(score=logs.narrowed(rows.model.score))
     )
 
 
@@ -205,11 +220,11 @@ def _costs(given: ArrayLike | None, classes: int | None) -> Values | None:
 
 def _weighted(given: ArrayLike | None, shape: tuple[int, ...]) -> tuple[Layout, Values | None]:
     """Which rows are present, and their weights."""
-    scaled = weighting.checked(given, shape)
-    if scaled is None:
+    if weighting.checked(given, shape) is None:
         return Layout(shape=shape), None
     if not checks.is_readable(given):
-        traced = checks.on_host(scaled).ravel()
+        # They keep their scale, which a certificate's max_weight is on.
+        traced = checks.as_floats(checks.finite_non_negative("weights", given)).ravel()
         return Layout(shape=shape, absent=traced == 0), traced
     weights = np.asarray(given, np.float64).ravel()
     kept = np.flatnonzero(weights)

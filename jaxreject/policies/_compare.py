@@ -13,7 +13,7 @@ from jaxreject._core.chunks import LazyRows, only
 from jaxreject._core.clusters import ClusterIds
 from jaxreject._core.groups import Figures
 from jaxreject._core.outputs import Model
-from jaxreject.metrics import _summary
+from jaxreject.metrics import _alike, _summary
 from jaxreject.metrics._direction import about_direction
 from jaxreject.policies import (
     _arrays,
@@ -148,7 +148,7 @@ def compare(
     measured = _measured(scored, sorts, baseline.loss == "zero_one", resamples, key)
 
     areas = {name: figures.aurc for name, figures in measured.figures.items()}
-    alike = _summary.alike(only(scored.scores, sorts.plain), areas)
+    alike = _alike.twins(only(scored.scores, sorts.plain), areas)
     wins = _versus.learning_wins(scored, sorts.trained, resamples, key, measured.versus)
     for_cascade = _best_for_cascade(wins, measured.cascade_loss)
     recommended, recommendation = recommend(measured.figures, alike, for_cascade)

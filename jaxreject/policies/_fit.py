@@ -26,9 +26,9 @@ def fit(
     key: Array,
     coverage: ArrayLike | None = None,
     cost: ArrayLike | None = None,
-    risk: float | None = None,
-    miss_rate: Mapping[Any, float] | None = None,
-    delta: float = DELTA,
+    risk: ArrayLike | None = None,
+    miss_rate: Mapping[Any, ArrayLike] | None = None,
+    delta: ArrayLike = DELTA,
     score: Score | None = None,
     calibrate: bool = False,
     lam: ArrayLike = 2.0,
@@ -36,18 +36,18 @@ def fit(
     costs: ArrayLike | None = None,
     features: ArrayLike | None = None,
     weights: ArrayLike | None = None,
-    max_weight: float | None = None,
+    max_weight: ArrayLike | None = None,
     groups: GroupIds | None = None,
     per_class: bool = False,
     clusters: ClusterIds = None,
-    max_loss: float | None = None,
+    max_loss: ArrayLike | None = None,
     per: str | None = None,
 ) -> Policy:
     """Fit a rejector to one of `coverage`, `cost`, `risk` and `miss_rate`.
 
-    For a coverage or a cost, and a score that is neither learned nor "auto", it works under `jit`
-    and `vmap`. All else runs on the host. A target that cannot be met raises UnreachableTarget;
-    under `jit`, a coverage that needs NaN or infinite scores falls short instead.
+    It works under `jit`, `vmap` and `scan`, with any score but a learned one. A target that cannot
+    be met raises UnreachableTarget. If it is traced, the policy rejects every row instead, and its
+    certificate is not `feasible`; a coverage that needs NaN or infinite scores falls short.
 
     Args:
         model: Logits, `[..., classes]`; or a log, as a dict of `[...]` arrays by role: "confidence"

@@ -15,13 +15,13 @@ from jaxreject._core.groups import MOST_GROUPS, Groups, are_small_numbers
 from jaxreject._core.logs import Values
 from jaxreject.monitoring import _profile
 from jaxreject.monitoring._profile import Observed
-from jaxreject.policies import _arrays, _catalogue, _grouping, _scoring, _targets, _tuning
+from jaxreject.policies import _arrays, _catalogue, _goal, _grouping, _scoring, _targets, _tuning
 from jaxreject.policies._catalogue import Score
+from jaxreject.policies._goal import Goal
 from jaxreject.policies._guarantee import Guarantee, Target
 from jaxreject.policies._judging import Scored, score_rows
 from jaxreject.policies._policy import Policy
-from jaxreject.policies._rows import Rows
-from jaxreject.policies._targets import Goal
+from jaxreject.policies._rows import Part, Rows
 
 
 class Options(NamedTuple):
@@ -29,11 +29,11 @@ class Options(NamedTuple):
 
     coverage: ArrayLike | None = None
     cost: ArrayLike | None = None
-    risk: float | None = None
-    miss_rate: Mapping[Any, float] | None = None
-    delta: float | None = None
-    max_weight: float | None = None
-    max_loss: float | None = None
+    risk: ArrayLike | None = None
+    miss_rate: Mapping[Any, ArrayLike] | None = None
+    delta: ArrayLike | None = None
+    max_weight: ArrayLike | None = None
+    max_loss: ArrayLike | None = None
     score: Score | None = None
     calibrate: bool = False
     lam: ArrayLike = 2.0
@@ -55,16 +55,21 @@ class Fitted(NamedTuple):
 
 def fitted(given: _arrays.Arguments, options: Options, key: Array) -> Fitted:
     targets = {name: getattr(options, name) for name in ("coverage", "cost", "risk", "miss_rate")}
-    goal = _targets.goal(targets, options.delta, options.max_weight, options.max_loss)
+    goal = _goal.goal(targets, options.delta, options.max_weight, options.max_loss)
     lam = _scoring.checked_settings(options.lam, options.loss)
     rows, _, is_broken = _arrays.lay_out(given)
     rows.check()
-    start = rows.baseline(lam, options.loss)
-    choices = _tuning.candidates(rows, options.score)
-    if not rows.is_concrete(jax.random.key_data(key), lam, goal):
-        _check_can_trace(goal, options.score, choices[0])
+    is_traced = not rows.is_concrete(jax.random.key_data(key), lam, goal)
+    if is_traced:
+        rows = _arrays.narrowed(rows)
     elif not callable(options.score):  # a user's function may not treat each row alone
         rows = _arrays.in_parts(rows)
+    start = rows.baseline(lam, options.loss)
+    choices = _tuning.candidates(rows, options.score)
+    if is_traced and _catalogue.learns(choices[0]):
+        raise ValueError(
+            "a learned score is fitted on the host: call fit outside jit, vmap and grad"
+        )
     _check_goal(goal, rows, options.per_class)
     _check_clusters(goal, given, rows, start)
     if goal.name == "miss_rate":
@@ -74,12 +79,12 @@ def fitted(given: _arrays.Arguments, options: Options, key: Array) -> Fitted:
         rows, start, choices, options.calibrate, goal.is_certified, key
     )
     baseline = dataclasses.replace(policy, score=start.score, float64=start.float64)
-    scored = score_rows(rows, {start.name: baseline, policy.name: policy}, policy)
+    scored = score_rows(remaining.rows, {start.name: baseline, policy.name: policy}, policy)
 
     groups = _by_prediction(rows, scored.model.prediction) if options.per_class else rows.groups
-    if groups is not None and remaining is not None:
-        groups = groups.at(remaining)
-    setting = scored.at(remaining)
+    if groups is not None and remaining.at is not None:
+        groups = groups.at(remaining.at)
+    setting = scored.at(remaining.at)
     policy, rejected = _with_thresholds(policy, goal, rows, setting, groups, options.per_class, key)
     policy = _with_profile(policy, rows, setting, remaining, rejected)
     policy = _finished(policy, is_broken)
@@ -87,19 +92,11 @@ def fitted(given: _arrays.Arguments, options: Options, key: Array) -> Fitted:
         policy=policy,
         rows=rows,
         scored=scored,
-        remaining=remaining,
+        remaining=remaining.at,
         groups=groups,
         rejected=rejected,
         converged=converged,
     )
-
-
-def _check_can_trace(goal: Goal, asked: Score | None, first_choice: Score) -> None:
-    if goal.is_certified or asked == "auto" or _catalogue.learns(first_choice):
-        raise ValueError(
-            "a risk, a miss rate, and a learned or auto score are fitted on the host: call fit "
-            "outside jit, vmap and grad"
-        )
 
 
 def _check_goal(goal: Goal, rows: Rows, per_class: bool) -> None:
@@ -121,7 +118,10 @@ def _check_max_weight(goal: Goal, rows: Rows) -> None:
     if rows.weights is None:
         if goal.max_weight is not None:
             raise ValueError(rows.worded("`max_weight` goes with `weights`"))
-    elif goal.is_certified and goal.max_weight is None and not np.isin(rows.weights, (0, 1)).all():
+        return
+    # Traced weights are checked where they are used, and wrong ones give NaN.
+    must_be_mask = goal.is_certified and goal.max_weight is None and rows.present is None
+    if must_be_mask and not np.isin(rows.weights, (0, 1)).all():
         raise ValueError(
             rows.worded(
                 "a certificate with `weights` needs `max_weight`: the most that any row could "
@@ -136,7 +136,7 @@ def _check_max_loss(goal: Goal, rows: Rows) -> None:
         if goal.max_loss is not None:
             message = "`max_loss` bounds a column of losses; give `score=A,loss=B`"
             raise ValueError(rows.worded(message))
-    elif goal.name == "risk":
+    elif goal.name == "risk" and checks.is_readable([loss, rows.weights, goal.max_loss]):
         most = goal.max_loss or 1
         is_bounded = (loss >= 0) & (loss <= most * (1 + 1e-6))  # float32 may have rounded it up
         wanted = f"from 0 to {most:g} for a certificate; a bounded loss needs its `max_loss`"
@@ -160,7 +160,9 @@ def _class_number(name: str, rows: Rows) -> int:
     number = rows.class_number(name)
     if number is not None:
         return number
-    if name.isdecimal() and int(name) < (rows.classes or 0):
+    # A traced log's answers are classes by number, and nothing says how many there are.
+    has_any_number = rows.classes is None and not rows.class_names
+    if name.isdecimal() and (has_any_number or int(name) < (rows.classes or 0)):
         return int(name)
     raise ValueError(f"miss_rate's keys must be classes from 0, or the labels' own, not {name!r}")
 
@@ -188,7 +190,7 @@ def _with_thresholds(
     key: Array,
 ) -> tuple[Policy, Values]:
     """With its guarantee too; and which of the rows in `setting` it rejects."""
-    sample = _targets.Sample(
+    sample = _goal.Sample(
         score=setting.scores[policy.name],
         loss=setting.model.loss,
         error=setting.model.error,
@@ -196,7 +198,7 @@ def _with_thresholds(
         weights=setting.weights,
         clusters=setting.clusters,
     )
-    context = _targets.Context(
+    context = _goal.Context(
         worst=_scoring.worst_loss(policy.loss, policy.costs),
         frontend=rows.model.frontend,
         computed=not rows.model.is_log,
@@ -231,11 +233,12 @@ def _with_thresholds(
         for name, number in goal.classes.items()
         if not rows.model.is_log or name == str(number)
     }
+    limit = None if rows.clusters is None else rows.clusters.limit
     guarantee = Guarantee(
         target=Target.of(goal.settings, classes),
-        bound=np.asarray(cut.bound),
+        bound=checks.on_host(cut.bound),
         coverage=coverage,
-        length=float(rows.clusters.limit or 1) if rows.clusters else 1.0,
+        length=1.0 if limit is None else 1.0 * limit,
         judged_by=rows.judged_by,
     )
     return dataclasses.replace(policy, threshold=cut.threshold, guarantee=guarantee), rejected
@@ -259,17 +262,19 @@ def _coverage_by_group(
 
 
 def _with_profile(
-    policy: Policy, rows: Rows, setting: Scored, remaining: np.ndarray | None, rejected: Values
+    policy: Policy, rows: Rows, setting: Scored, remaining: Part, rejected: Values
 ) -> Policy:
-    observed = rows.observed(
-        setting.scores[policy.name], setting.model.prediction, rejected, remaining
+    observed = remaining.rows.observed(
+        setting.scores[policy.name], setting.model.prediction, rejected, remaining.at
     )
     profile = _profile.profile(observed, has_own_scale=rows.model.is_log)
-    profile = dataclasses.replace(profile, padded=1.0 * rows.has_padding)
+    profile = dataclasses.replace(
+        profile, padded=1.0 * rows.has_padding, weighted=rows.weights is not None
+    )
     policy = dataclasses.replace(policy, profile=profile)
     if rows.clusters is None:
         return policy
-    return dataclasses.replace(policy, clusters=float(rows.clusters.count), per=rows.clusters.per)
+    return dataclasses.replace(policy, clusters=1.0 * rows.clusters.count, per=rows.clusters.per)
 
 
 def _finished(policy: Policy, is_broken: Values | bool) -> Policy:

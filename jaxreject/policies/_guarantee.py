@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
+from jaxreject._core import checks
 from jaxreject._core.logs import Values
 from jaxreject.policies._catalogue import Score
 from jaxreject.policies._scoring import Parameters
@@ -50,7 +51,7 @@ class Target:
         numbers = {name: settings.get(name) for name in _NUMBERS}
         return cls(
             **{name: math.nan if value is None else value for name, value in numbers.items()},
-            miss_rates=np.array(list(rates.values()) or [math.nan]),
+            miss_rates=checks.namespace(*rates.values()).asarray([*rates.values()] or [math.nan]),
             miss_classes=np.array(
                 [classes.get(name, math.nan) for name in rates] or [math.nan], float
             ),

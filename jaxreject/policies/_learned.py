@@ -108,7 +108,8 @@ def trained(policy: Policy, name: str, seen: Examples, key: Array) -> Policy:
         raise ValueError("no row can be learned from: each has a NaN")
     weights = np.ones(target.size) if seen.weights is None else seen.weights
     cluster = np.arange(target.size) if seen.cluster is None else seen.cluster
-    unit = Clusters(cluster).at(usable).ranks(seeding.generator(key))
+    units = Clusters(cluster).at(usable)
+    unit = seeding.split(seeding.seed(key), units.member.size, units).rank
     inputs = np.asarray(seen.inputs[usable], np.float32)
     stack = _boosted_fit.fit(inputs, target[usable], weights[usable], unit, abstaining)
     return dataclasses.replace(policy, score=name, learned=stack)

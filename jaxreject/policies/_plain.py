@@ -24,6 +24,7 @@ _ALL = "all"  # the name of the one group of a policy that has no others
 def to_dict(policy: Policy) -> dict[str, Any]:
     if np.ndim(policy.threshold) != bool(policy.grouped_by):
         raise ValueError("this is a stack of policies; take one of them with jax.tree.map")
+    policy = policy._settled()
     thresholds = policy.thresholds
     has_loss = "loss" in _catalogue.entry_of(policy.score).takes
     content = {
@@ -45,7 +46,7 @@ def to_dict(policy: Policy) -> dict[str, Any]:
         content["thresholds"] = {name: _threshold_written(x) for name, x in thresholds.items()}
     if policy.costs is not None:
         content["costs"] = np.asarray(policy.costs).tolist()
-    if policy.learned is not None:
+    if isinstance(policy.learned, Stack | Network):
         arrays = {name: x for name, x in policy.learned._asdict().items() if x is not None}
         field = "network" if isinstance(policy.learned, Network) else "stack"
         content[field] = {name: np.asarray(x).tolist() for name, x in arrays.items()}

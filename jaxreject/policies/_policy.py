@@ -18,7 +18,8 @@ from jaxreject._core.outputs import Model, Outputs
 from jaxreject.monitoring import Profile
 from jaxreject.policies import _catalogue, _grouping, _scoring
 from jaxreject.policies._boosted_score import Stack
-from jaxreject.policies._catalogue import Score
+from jaxreject.policies._catalogue import Entry, Score
+from jaxreject.policies._choice import AUTO, Choice
 from jaxreject.policies._grouping import GroupIds
 from jaxreject.policies._guarantee import Guarantee
 from jaxreject.policies._network import Network
@@ -61,7 +62,8 @@ class Policy:
     "confidence" or "score". `needs_reference`, `features` (their width) and `grouped_by` ("group"
     or "class") say what else `decide` takes. `groups` names the thresholds, unless the groups are
     whole numbers from 0 to 9,999. With `float64`, a log that is not traced keeps that precision
-    even if JAX does not.
+    even if JAX does not. After a traced fit of "auto", `score` stays "auto", `learned` says which
+    won, and `decide` needs the reference if any of the candidates did.
     """
 
     score: Score = dataclasses.field(metadata=_STATIC)
@@ -69,7 +71,7 @@ class Policy:
     temperature: Any = 1.0
     lam: Any = 2.0
     costs: Any = None
-    learned: Stack | Network | None = dataclasses.field(default=None, repr=False)
+    learned: Stack | Network | Choice | None = dataclasses.field(default=None, repr=False)
     loss: str = dataclasses.field(default="zero_one", metadata=_STATIC)
     classes: int | None = dataclasses.field(default=None, metadata=_STATIC)
     role: str | None = dataclasses.field(default=None, metadata=_STATIC)
@@ -86,13 +88,15 @@ class Policy:
 
     @property
     def name(self) -> str:
-        """That of the score."""
+        """That of the score. After a traced fit of "auto", it is that of the score that won."""
+        if self._choice is not None:
+            return self._choice.name
         return _catalogue.name_of(self.score)
 
     @property
     def needs_raw_logits(self) -> bool:
         """Whether the score needs the model's own logits, and not the logs of its probabilities."""
-        return "raw logits" in _catalogue.entry_of(self.score).needs
+        return any("raw logits" in entry.needs for entry in self._entries)
 
     @property
     def certificate(self) -> thresholds.Certificate:
@@ -132,7 +136,9 @@ class Policy:
         if self.grouped_by is None:
             return None
         values = np.asarray(self.threshold).tolist()
-        seen = np.ones(len(values)) if self.seen is None else np.asarray(self.seen)
+        # Words are all listed, since under `jit` they are given by their positions here.
+        is_each_listed = self.seen is None or self.groups is not None
+        seen = np.ones(len(values)) if is_each_listed else np.asarray(self.seen)
         return {name: values[i] for i, name in enumerate(self._group_names) if seen[i]}
 
     def decide(
@@ -202,6 +208,28 @@ class Policy:
         from jaxreject.policies import _plain
 
         return _plain.from_dict(content)
+
+    @property
+    def _choice(self) -> Choice | None:
+        return self.learned if isinstance(self.learned, Choice) and self.score == AUTO else None
+
+    @property
+    def _entries(self) -> list[Entry]:
+        """Of the score; or of each that a traced fit chose among."""
+        scores = (self.score,) if self._choice is None else self._choice.names
+        return [_catalogue.entry_of(score) for score in scores]
+
+    def _settled(self) -> "Policy":
+        """With a traced choice's score by its own name, as a fit on the host gives it."""
+        if self._choice is None:
+            return self
+        settled = dataclasses.replace(
+            self,
+            score=self.name,
+            learned=None,
+            needs_reference=_catalogue.entry_of(self.name).uses_reference(self.needs_reference),
+        )
+        return settled._sealed() if np.all(self._is_as_fitted()) else settled
 
     @property
     def _parameters(self) -> Parameters:

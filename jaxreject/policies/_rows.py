@@ -4,13 +4,13 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
 import numpy as np
 from jax import Array
 
-from jaxreject._core import checks, chunks, logs, outputs, seeding, spelling
+from jaxreject._core import checks, chunks, logs, outputs, seeding, spelling, weighting
 from jaxreject._core.clusters import Clusters
 from jaxreject._core.groups import Groups
 from jaxreject._core.logs import Values
@@ -224,17 +224,59 @@ class Rows:
             )
         return asked if model.loss is None else LOGGED
 
+    @property
+    def present(self) -> Values | None:
+        """Which rows are, if that is traced. Otherwise all of these are."""
+        return (
+            None if self.weights is None or checks.is_readable(self.weights) else self.weights > 0
+        )
+
+    def part(self, is_kept: Values) -> "Part":
+        if checks.is_readable(is_kept):
+            return Part(rows=self, at=np.flatnonzero(is_kept))
+        masked = dataclasses.replace(
+            self,
+            weights=weighting.masked(self.weights, is_kept),
+            clusters=None if self.clusters is None else self.clusters.at(is_kept),
+        )
+        return Part(rows=masked)
+
     def shuffled(self, key: Array) -> seeding.Shuffle:
         """A random order of the rows, which is seeded by the key and by the rows themselves."""
-        glanced = min(_GLANCE_ROWS, max(1, _GLANCE_VALUES // self.width), self.count)
-        spread = np.linspace(0, self.count - 1, glanced).astype(int)
-        contents = [self.labels]
+        seed = seeding.seed(key)
+        by_row = [self.labels]
         for model in filter(None, (self.model, self.reference)):
-            values = model.score if model.is_log else model.logits
-            contents.append(None if values is None else values[spread])
-            contents += [model.prediction, model.error]
-            if model.loss is not None:  # in any unit
-                contents.append(seeding.coarse(model.loss / (np.abs(model.loss).max() or 1)))
-        with np.errstate(over="ignore"):
-            held = [np.asarray(values, np.float32) for values in contents if values is not None]
-        return seeding.shuffled(key, self.count, self.clusters, *held)
+            table = model.score if model.is_log else model.logits
+            if table is not None:
+                seed = seeding.with_rows(seed, *self._glance(table))
+            by_row += [model.prediction, model.error, self._in_no_unit(model.loss)]
+        for values in by_row:
+            if values is not None:
+                seed = seeding.with_rows(seed, values, self.present)
+        return seeding.split(seed, self.count, self.clusters, self.present)
+
+    def _glance(self, table: chunks.Table) -> tuple[Values, Values | None]:
+        """A few evenly spread rows; or all of them, with a traced mask of those."""
+        most = min(_GLANCE_ROWS, max(1, _GLANCE_VALUES // self.width))
+        if self.present is None:
+            return table[np.arange(0, self.count, self.count // most + 1)], None
+        place = self.present.cumsum() - 1
+        stride = self.present.sum() // most + 1
+        return cast(Values, table), self.present & (place % stride == 0)
+
+    def _in_no_unit(self, loss: Values | None) -> Values | None:
+        if loss is None:
+            return None
+        xp = checks.namespace(loss, self.present)
+        largest = xp.where(True if self.present is None else self.present, abs(loss), 0).max()
+        return seeding.coarse(loss / xp.where(largest > 0, largest, 1))
+
+
+class Part(NamedTuple):
+    """Some of the `rows`: those `at` rising positions, or all that have a weight if that is None.
+
+    Traced rows cannot be picked out, so there the others are given a weight of 0.
+    """
+
+    rows: Rows
+    at: np.ndarray | None = None

@@ -20,6 +20,7 @@ from jaxreject._core.choices import LOSSES
 from jaxreject._core.numerics import matmul, promote, softmax_parts
 from jaxreject.policies._boosted_score import Stack
 from jaxreject.policies._catalogue import CATALOGUE, Score
+from jaxreject.policies._choice import AUTO, Choice
 from jaxreject.policies._network import Network
 
 COSTS = "costs"  # the name of the loss that a matrix of costs gives
@@ -42,7 +43,7 @@ class Parameters(NamedTuple):
     temperature: ArrayLike | None  # None for 1, which saves a pass over the logits
     lam: ArrayLike
     costs: ArrayLike | None
-    learned: Stack | Network | None
+    learned: Stack | Network | Choice | None
 
     def calibrated(self, logits: Array) -> Array:
         if self.temperature is None or logits is None:
@@ -51,6 +52,8 @@ class Parameters(NamedTuple):
 
 
 def score_of(score: Score, loss: str, parameters: Parameters, batch: Batch) -> Array:
+    if isinstance(parameters.learned, Choice) and score == AUTO:
+        return _chosen_score(parameters.learned, loss, parameters._replace(learned=None), batch)
     if isinstance(score, str):
         entry = CATALOGUE[score]
         return _named_score(entry.function, entry.takes, loss, parameters, batch)
@@ -121,6 +124,12 @@ def _named_score(
     if "loss" in takes:
         inputs["loss"] = _loss_table(loss, logits, parameters.costs)
     return resolve(function)(*(inputs[name] for name in takes))
+
+
+@functools.partial(jax.jit, static_argnames="loss")
+def _chosen_score(choice: Choice, loss: str, parameters: Parameters, batch: Batch) -> Array:
+    each = [functools.partial(score_of, name, loss) for name in choice.names]
+    return jax.lax.switch(jnp.asarray(choice.place, int), each, parameters, batch)
 
 
 def _loss_table(loss: str, logits: Array, costs: ArrayLike | None) -> Array:

@@ -1,33 +1,44 @@
 """Choosing a policy's temperature and its score, on rows that test no certificate."""
 
 import dataclasses
-import math
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
 from jax import Array
 
-from jaxreject import calibration
-from jaxreject._core import checks, padding
+from jaxreject import calibration, metrics
+from jaxreject._core import checks, ordering, padding
 from jaxreject._core.logs import Values
-from jaxreject.metrics import _summary
+from jaxreject.metrics import _alike, _summary
 from jaxreject.policies import _catalogue, _learned
 from jaxreject.policies._catalogue import CATALOGUE, Score, learns
+from jaxreject.policies._choice import AUTO, Choice
 from jaxreject.policies._judging import score_rows
 from jaxreject.policies._policy import Policy
-from jaxreject.policies._rows import Rows
+from jaxreject.policies._rows import Part, Rows
 
-_TUNING_SHARE = 0.3
-_LEARNING_SHARE = 0.5
+_TUNING_SHARE = Fraction(3, 10)
+_LEARNING_SHARE = Fraction(1, 2)
 _MAX_CALIBRATION_VALUES = 2**24
 
 
 class Tuned(NamedTuple):
     policy: Policy  # with no threshold yet
-    remaining: np.ndarray | None  # the rows that may set the threshold; None if all may
-    converged: (
-        Values | bool
-    )  # false if a temperature was asked for, and none minimises the log-loss
+    remaining: Part  # the rows that may set the threshold
+    converged: Values | bool  # false if a temperature was wanted, and none minimises the log-loss
+
+
+class _Drawn(NamedTuple):
+    """The rows that may be tuned on."""
+
+    order: Values  # of all the rows, at random
+    is_tuning: Values
+
+    def first(self, most: int) -> Values:
+        """Which of them a step takes that needs no more than so many."""
+        place = ordering.undone(self.order, self.is_tuning[self.order].cumsum())
+        return self.is_tuning & (place <= most)
 
 
 def candidates(rows: Rows, score: Score | None) -> list[Score]:
@@ -35,7 +46,7 @@ def candidates(rows: Rows, score: Score | None) -> list[Score]:
     if score is None:
         score = _default_score(rows)
     name = _catalogue.name_of(score)
-    if score == "auto":
+    if score == AUTO:
         rows.require("the auto score", "losses")
         choices = _plain_scores(rows)
     else:
@@ -53,26 +64,28 @@ def tune(
     is_learned = learns(choices[0])
     if is_learned and rows.count < _learned.LEAST_ROWS:
         raise ValueError(f"a learned score needs {_learned.LEAST_ROWS} rows, not {rows.count}")
-    tuning = remaining = None
+    drawn = None
     if is_learned:
-        tuning, remaining = _split(rows, _LEARNING_SHARE, key)
+        drawn = _drawn(rows, _LEARNING_SHARE, key)
     elif certified and (calibrate or len(choices) > 1):
-        tuning, remaining = _split(rows, _TUNING_SHARE, key)
+        drawn = _drawn(rows, _TUNING_SHARE, key)
 
-    policy, converged = _calibrated(rows, start, tuning, key) if calibrate else (start, True)
-    if is_learned and tuning is not None:
-        seen = _learned.examples(rows, policy, np.sort(tuning[: _learned.MOST_ROWS]))
+    policy, converged = _calibrated(rows, start, drawn, key) if calibrate else (start, True)
+    if is_learned and drawn is not None:
+        seen = _learned.examples(rows, policy, np.flatnonzero(drawn.first(_learned.MOST_ROWS)))
         policy = _learned.trained(policy, str(choices[0]), seen, key)
     else:
-        policy = dataclasses.replace(policy, score=_best(rows, choices, policy, tuning))
+        tuning = Part(rows) if drawn is None else rows.part(drawn.is_tuning)
+        policy = _with_best(policy, choices, tuning)
 
-    entry = _catalogue.entry_of(policy.score)
+    has_reference = "reference" in rows.at_hand
     policy = dataclasses.replace(
         policy,
-        needs_reference=entry.uses_reference("reference" in rows.at_hand),
+        needs_reference=any(entry.uses_reference(has_reference) for entry in policy._entries),
         float64=policy.float64 and not is_learned,
         features=None if rows.features is None else rows.features.shape[-1],
     )
+    remaining = Part(rows) if drawn is None else rows.part(~drawn.is_tuning)
     return Tuned(policy=policy, remaining=remaining, converged=converged)
 
 
@@ -106,27 +119,31 @@ def _check_available(rows: Rows, score: Score) -> None:
         raise ValueError(f"the {_catalogue.name_of(score)} score needs {rows.worded(lacking)}")
 
 
-def _split(rows: Rows, share: float, key: Array) -> tuple[np.ndarray, np.ndarray]:
-    """This share of the rows or clusters, in a random order; and the rest, in their own."""
+def _drawn(rows: Rows, share: Fraction, key: Array) -> _Drawn:
+    """This share of the rows or clusters, rounded up."""
     order, rank = rows.shuffled(key)
-    if not rank.any():
+    xp = checks.namespace(rank)
+    is_present = np.ones(rows.count, bool) if rows.present is None else rows.present
+    count = xp.where(is_present, rank, 0).max() + 1
+    if xp is np and count == 1:
         unit = "cluster" if rows.clusters else "row"
         raise ValueError(f"one {unit} cannot be split between tuning and the threshold; give more")
-    is_tuning = rank < math.ceil(share * (rank.max() + 1))
-    return order[is_tuning[order]], np.flatnonzero(~is_tuning)
+    is_in_share = rank * share.denominator < count * share.numerator
+    return _Drawn(order=order, is_tuning=is_present & is_in_share)
 
 
 def _calibrated(
-    rows: Rows, policy: Policy, tuning: np.ndarray | None, key: Array
+    rows: Rows, policy: Policy, drawn: _Drawn | None, key: Array
 ) -> tuple[Policy, Values]:
     """With the temperature of least log-loss, or 1 if there is none; and whether there is."""
     rows.require("a temperature", "logits")
     rows.require("a temperature", "losses")
     assert rows.model.logits is not None
     most = max(1, _MAX_CALIBRATION_VALUES // rows.width)
-    if tuning is None and rows.count > most and rows.in_parts:
-        tuning = rows.shuffled(key).order
-    at = np.arange(rows.count) if tuning is None else np.sort(tuning[:most])
+    if drawn is None and rows.count > most and rows.in_parts:
+        drawn = _Drawn(order=rows.shuffled(key).order, is_tuning=np.ones(rows.count, bool))
+    tuning = Part(rows) if drawn is None else rows.part(drawn.first(most))
+    at = np.arange(rows.count) if tuning.at is None else tuning.at
     if rows.labels is None:
         truth = checks.on_host(score_rows(rows, {}, Policy(policy.score), at).truth)
     else:
@@ -135,7 +152,7 @@ def _calibrated(
     logits = rows.model.logits[at]
     xp = checks.namespace(logits, truth)
     logits = xp.where(truth[:, None] < 0, np.nan, logits)  # a row in no class tells nothing
-    weights = np.ones(at.size) if rows.weights is None else rows.weights[at]
+    weights = np.ones(at.size) if tuning.rows.weights is None else tuning.rows.weights[at]
     logits, truth, weights = padding.padded((logits, 0), (xp.maximum(truth, 0), 0), (weights, 0))
     fitted = calibration.fit_temperature(logits, truth, weights=weights)
     temperature, converged = map(checks.on_host, fitted)
@@ -143,15 +160,25 @@ def _calibrated(
     return dataclasses.replace(policy, temperature=temperature), converged
 
 
-def _best(rows: Rows, choices: list[Score], policy: Policy, tuning: np.ndarray | None) -> Score:
+def _with_best(policy: Policy, choices: list[Score], tuning: Part) -> Policy:
     """The lowest AURC. Of scores that rank alike only the first stands, so rounding picks none."""
     if len(choices) == 1:
-        return choices[0]
-    policies = {str(name): dataclasses.replace(policy, score=name) for name in choices}
-    scored = score_rows(rows, policies, policy, None if tuning is None else np.sort(tuning))
-    aurc = {
-        name: float(_summary.areas_and_risks(score, scored.model.loss, weights=scored.weights)[0])
-        for name, score in scored.scores.items()
-    }
-    twins = _summary.alike(scored.scores, aurc)
-    return min((name for name in aurc if name not in twins), key=aurc.__getitem__)
+        return dataclasses.replace(policy, score=choices[0])
+    names = tuple(map(str, choices))
+    policies = {name: dataclasses.replace(policy, score=name) for name in names}
+    scored = score_rows(tuning.rows, policies, policy, tuning.at)
+    aurc = {name: _aurc(scored.scores[name], scored.model.loss, scored.weights) for name in names}
+    first_alike = _alike.first_alike(scored.scores, aurc, tuning.rows.present)
+
+    xp = checks.namespace(first_alike)
+    stands = first_alike == np.arange(len(names))
+    best = xp.where(stands, xp.asarray(list(aurc.values())), np.inf).argmin()
+    if xp is np:
+        return dataclasses.replace(policy, score=names[best])
+    return dataclasses.replace(policy, score=AUTO, learned=Choice(place=1.0 * best, names=names))
+
+
+def _aurc(score: Values, loss: Values, weights: Values | None) -> Values | Array:
+    if checks.is_readable([score, loss, weights]):  # with nothing to compile
+        return _summary.areas_and_risks(score, loss, weights=weights)[0]
+    return metrics.aurc(score, loss, weights=weights)

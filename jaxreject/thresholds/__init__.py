@@ -3,7 +3,8 @@
 `score` and `loss` hold one number a row; rows on several axes are pooled.
 """
 
-from jaxreject.thresholds._certify import Certificate, certify, rows_needed
+from jaxreject.thresholds._certificate import Certificate
+from jaxreject.thresholds._certify import certify, rows_needed
 from jaxreject.thresholds._empirical import for_cost, for_coverage
 from jaxreject.thresholds._soft import soft_for_coverage
 

@@ -1,98 +1,123 @@
-"""Certificates for clustered rows, by betting on each cluster. docs/proofs.md gives the proof."""
+"""The test of a claim about clustered rows, by betting on each cluster.
+
+Each row has a gain: what it may lose, less what it does. A cluster's total is the sum of its rows'
+gains times their shares, and the claim is that those totals average above 0.
+"""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxreject._core import betting
+from jaxreject._core import betting, checks, ordering, sums, tracing
 from jaxreject._core.clusters import Clusters
+from jaxreject._core.logs import Values
 
 _STAKES = (0.99, 0.9, 0.5)  # of all that is held, which a cluster of errors loses
+# Relative, and more than float32 can round by. The host leaves the same, so that the two agree.
+_SLACK = 2.0**-19
 
 
-def level(clusters: Clusters, target: float, delta: float) -> float:
-    """What these bets are tested at. No cluster multiplies their wealth by 1 / (1 - target)."""
-    return clusters.level(delta, largest_factor=1 / (1 - target))
+class Members(NamedTuple):
+    """All that the tests need of `Clusters`, as arrays."""
+
+    member: Values  # [rows]: the number of each one's cluster
+    share: Values  # [rows]: its part in that cluster's total
+    stops: Values  # [clusters]: where each would end, if the rows were in order of cluster
+    is_tested: Values  # [clusters]: false for one whose rows are all absent, or set aside
+    is_longest_seen: Values
+
+    @classmethod
+    def of(cls, clusters: Clusters) -> "Members":
+        return cls(
+            member=clusters.member,
+            share=clusters.shares(),
+            stops=np.bincount(clusters.member).cumsum(),
+            is_tested=clusters.sizes > 0,
+            is_longest_seen=np.asarray(clusters.is_longest_seen),
+        )
+
+    def at(self, order: Values) -> "Members":
+        """With the rows in another order."""
+        return self._replace(member=self.member[order], share=self.share[order])
+
+    @property
+    def firsts(self) -> Values:
+        return checks.namespace(self.stops).pad(self.stops[:-1], (1, 0))
+
+    def totals(self, by_cluster: Values) -> Values:
+        """Of values that are in order of cluster."""
+        return sums.between(by_cluster, self.firsts, self.stops)
+
+    def level(self, target: Values, delta: Values) -> Values:
+        """What the bets are tested at. No cluster multiplies their wealth by 1 / (1 - target)."""
+        return betting.level(delta, self.is_longest_seen, largest_factor=1 / (1 - target))
 
 
-def evidence(totals: np.ndarray, target: float, delta: float) -> float:
-    """The log of the evidence that the clusters' `totals`, each at least target - 1, average > 0.
-
-    If they do not, it reaches any -log(level) with probability at most that level.
-    """
-    bets = _bets(totals.size, target, delta)
-    log_wealth = betting.log_factors(bets, totals).sum(-1)
-    return float(betting.log_evidence(log_wealth))
+def gain(allowed: Values, lost: Values | float) -> Values:
+    """Their difference, rounded against the claim."""
+    return allowed * (1 - _SLACK) - lost * (1 + _SLACK)
 
 
-def evidence_by_step(
-    totals: np.ndarray, member: np.ndarray, steps: np.ndarray, target: float, delta: float
-) -> np.ndarray:
-    """The same at first, and after each step in turn is added to its member's total."""
-    after = totals[member] + _running_sums(steps, member)
-    before = after - steps
-    bets = _bets(totals.size, target, delta)
-    log_wealth = np.empty((bets.size, steps.size + 1))
-    for path, bet in zip(log_wealth, bets, strict=True):
+def log_p(totals: Values, members: Members, target: Values, level: Values) -> Values:
+    """The log of a p-value for the claim, from the clusters' totals, each at least target - 1."""
+    xp = checks.namespace(totals)
+    bets, is_placed = _bets(members, target, level)
+    log_wealth = tracing.each(sums.total, betting.log_factors(bets, totals, xp))
+    return _of_wealth(log_wealth, is_placed)
+
+
+def log_p_by_step(
+    totals: Values, steps: Values, members: Members, target: Values, level: Values
+) -> Values:
+    """The same at first, and after each row in turn has added its step to its cluster's total."""
+    xp = checks.namespace(totals)
+    before, after = _own_totals(totals, steps, members)
+    bets, is_placed = _bets(members, target, level)
+
+    def log_wealth(bet: Values) -> Values:
         # A step changes only its own cluster's factor, so the old one is swapped for the new.
-        changes = betting.log_factors(bet, after) - betting.log_factors(bet, before)
-        path[:] = betting.log_factors(bet, totals).sum() + np.r_[0, changes.cumsum()]
-    return betting.log_evidence(log_wealth.T)
+        changes = betting.log_factors(bet, after, xp) - betting.log_factors(bet, before, xp)
+        terms = xp.concatenate([betting.log_factors(bet, totals, xp), changes])
+        return sums.running(terms)[totals.size :]
+
+    return _of_wealth(tracing.each(log_wealth, bets).T, is_placed)
 
 
-def threshold(
-    score: np.ndarray,
-    gain: np.ndarray,
-    clusters: Clusters,
-    starts: list[float],
-    risk: float,
-    delta: float,
-) -> tuple[float, float]:
-    """The least rejected score, or -inf; and the level of the last test that passed.
+def _own_totals(totals: Values, steps: Values, members: Members) -> tuple[Values, Values]:
+    """For each row, its cluster's total before its step and after."""
+    xp = checks.namespace(totals)
+    order = ordering.by(members.member)
+    member = members.member[order]
+    first = members.firsts[member]
+    place = xp.arange(order.size)
+    after = totals[member] + sums.between(steps[order], first, place + 1)
+    # It is the very number that the cluster's last step left, so that their factors cancel.
+    before = xp.where(place == first, totals[member], xp.roll(after, 1))
+    return ordering.undone(order, before), ordering.undone(order, after)
 
-    From each start, the first test accepts the scores up to it, and each later one a further tie,
-    until one fails. `gain` is the risk less each row's loss, times its weight.
+
+def _bets(members: Members, target: Values, level: Values) -> tuple[Values, Values]:
+    """As many as any count of these clusters could need, and which of those are placed.
+
+    The last stake is halved down to the bet that suits clusters that vary as much as any can.
     """
-    acceptable = np.count_nonzero(score < np.inf)
-    order = np.argsort(score)[:acceptable]
-    ranked = score[order]
-    steps = (clusters.shares() * gain)[order]
+    xp = checks.namespace(target, members.is_tested)
+    count = xp.maximum(members.is_tested.sum(), 1)
+    halvings = np.arange(1, int(math.log(members.stops.size, 4)) + 2)
+    stakes = np.r_[_STAKES, _STAKES[-1] / 2.0**halvings]
+    bets = betting.bet_staking(xp.asarray(stakes), worst_loss=-gain(target, 1.0))
 
-    # Test k accepts the k lowest scores. No threshold splits a tie, so no test inside one can fail.
-    totals = np.zeros(clusters.count)
-    log_evidence = evidence_by_step(totals, clusters.member[order], steps, risk, delta)
-    log_evidence[1:-1][ranked[1:] == ranked[:-1]] = np.inf
-    least_rejected = np.r_[ranked, np.inf]
-
-    best = -math.inf, delta
-    level, failure = 0.0, 0
-    for first in np.searchsorted(ranked, sorted(starts), "right"):
-        # Tests that have passed all the way to this start hand their share of delta on.
-        if failure <= first:
-            level = 0.0
-        level += delta / len(starts)
-        fails = log_evidence[first:] < betting.log_needed(level)
-        failure = first + np.argmax(np.r_[fails, True])
-        if failure > first:
-            best = float(least_rejected[failure - 1]), level
-    return best
+    smallest = betting.bet_suiting(count, xp.sqrt(target * (1 - target)), level, xp)
+    is_needed = (bets[len(_STAKES) :] > smallest) & (4.0**halvings <= count)
+    is_placed = xp.pad(is_needed, (len(_STAKES), 0), constant_values=True)
+    if xp is np:  # the others would only cost time
+        return bets[is_placed], is_placed[is_placed]
+    return bets, is_placed
 
 
-def _running_sums(steps: np.ndarray, member: np.ndarray) -> np.ndarray:
-    """For each step, the sum of its member's steps up to and including it."""
-    order = np.argsort(member, kind="stable")
-    running = np.r_[0, steps[order].cumsum()]
-    members_first = np.searchsorted(member[order], member[order])
-    sums = np.empty(steps.size)
-    sums[order] = running[1:] - running[members_first]
-    return sums
-
-
-def _bets(count: int, target: float, delta: float) -> np.ndarray:
-    """Down to the one that suits so many clusters if they vary as much as any can."""
-    bets = [betting.bet_staking(stake, worst_loss=1 - target) for stake in _STAKES]
-    largest_spread = math.sqrt(target * (1 - target))
-    smallest = betting.bet_suiting(max(count, 1), largest_spread, delta)
-    while bets[-1] > 2 * smallest:
-        bets.append(bets[-1] / 2)
-    return np.array(bets)
+def _of_wealth(log_wealth: Values, is_placed: Values) -> Values:
+    """The p-value is one over the mean wealth of the bets, which are on the last axis."""
+    xp = checks.namespace(log_wealth)
+    log_evidence = betting.log_evidence(log_wealth, xp, is_placed)
+    return _SLACK - log_evidence * (1 - _SLACK)

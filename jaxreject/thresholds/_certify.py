@@ -1,52 +1,54 @@
 """A threshold with a guarantee on its selective risk. docs/proofs.md gives the argument."""
 
-import math
-from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreject._core import checks, inference, seeding, weighting
+from jaxreject._core import binomial, checks, logs, seeding
 from jaxreject._core import clusters as clustering
-from jaxreject._core.numerics import working_dtype
+from jaxreject._core.clusters import Clusters
+from jaxreject._core.logs import Values
+from jaxreject._core.numerics import as_compared, is_above, working_dtype
 from jaxreject._core.outputs import PYTHON
-from jaxreject.thresholds import _betting
+from jaxreject.thresholds import _clustered, _independent, _runs, _thinning
+from jaxreject.thresholds._betting import Members
+from jaxreject.thresholds._certificate import Certificate
 
 
-class Certificate(NamedTuple):
-    """The result of `certify`.
+class Sample(NamedTuple):
+    """The rows of a certificate, on one axis. Those of weight 0 are gone, unless that is traced."""
 
-    `coverage` is the share of the given rows, or of their weight, that `threshold` accepts, and
-    `bound` the least risk that its test would also have passed. When not `feasible`, the threshold
-    is -inf, which rejects all, and `bound` is the least risk that these rows can certify.
+    given: Values  # the scores
+    score: Values  # the same as a rejector will compare them, with inf for NaN
+    loss: Values  # as a share of the most
+    chance: Values | None  # the weight as a share of the most
+    clusters: Clusters | None
 
-    `clusters` is how many there were, or None for independent rows. The risk that is bounded is
-    `per` "row", or `per` "cluster" if it is that of a random row of a random cluster. Per row, it
-    is for clusters of at most `length` rows.
-    """
+    @property
+    def mass(self) -> Values:
+        return np.ones(self.score.size) if self.chance is None else self.chance
 
-    threshold: float
-    coverage: float
-    bound: float
-    feasible: bool
-    clusters: int | None = None
-    per: Literal["row", "cluster"] = "row"
-    length: int | None = None
+    @property
+    def is_broken(self) -> Values:
+        """Whether a traced loss or weight was wrong."""
+        xp = checks.namespace(self.loss, self.chance)
+        return xp.isnan(self.loss).any() | ~(self.mass.sum() > 0)
 
 
 def certify(
     score: ArrayLike,
     loss: ArrayLike,
-    risk: float,
-    delta: float = 0.05,
+    risk: ArrayLike,
+    delta: ArrayLike = 0.05,
     *,
     key: Array | None = None,
     weights: ArrayLike | None = None,
-    max_weight: float | None = None,
+    max_weight: ArrayLike | None = None,
     clusters: clustering.ClusterIds = None,
-    max_loss: float = 1.0,
+    max_loss: ArrayLike = 1.0,
     per: str | None = None,
 ) -> Certificate:
     r"""A threshold whose selective risk on new rows is at most `risk`, with probability 1 - delta.
@@ -57,15 +59,18 @@ def certify(
 
     The rows, or their clusters, must be independent draws from the same source as the new ones, and
     unused in choosing the score. Independent losses of 0 and 1 get exact binomial tests, others the
-    Hoeffding-Bentkus bound, and clusters a test by betting. It runs on the host in float64, so not
-    under `jit`, `vmap` or `grad`.
+    Hoeffding-Bentkus bound, and clusters a test by betting.
+
+    It works under `jit`, `vmap` and `scan`, where all but `clusters` and `per` may be traced. A
+    traced test rounds only towards refusing, and takes at most 2^24 rows unless float64 is enabled.
+    Outside them nothing is compiled, and float64 scores keep their order.
 
     Args:
         score: One for each row, `[...]`.
         loss: From 0 to `max_loss`, `[...]`.
         risk: The most that the accepted rows' mean loss may be.
         delta: The chance that the certificate is wrong.
-        key: With a hash of the rows, it orders the rows within a tie.
+        key: With a hash of the rows, it seeds every draw, such as the order within a tie.
         weights: Importance weights under covariate shift, `[...]`. Each row is kept with
             probability weight / max_weight, and the guarantee is for the target, as far as the
             weights are true.
@@ -79,146 +84,120 @@ def certify(
             passes `risk`.
 
     Returns:
-        The `threshold`, and whether it is `feasible`, in a `Certificate`.
+        The `threshold`, and whether it is `feasible`, in a `Certificate`. Where a traced argument
+        is wrong, it is not feasible and its figures are NaN.
 
     Examples:
         >>> certificate = certify(np.arange(1000.0), np.arange(1000) >= 900, risk=0.05)
         >>> print(certificate.feasible, certificate.coverage)
-        True 0.932
+        True 0.935
     """
-    if not all(map(checks.is_readable, (score, loss, risk, delta, weights, max_weight, max_loss))):
-        raise ValueError("certify runs on the host: call it outside jit, vmap and grad")
     most = checks.max_loss(max_loss)
     delta = checks.share_setting("delta", delta)
-    wanted = f"strictly between 0 and {most:g}"
-    target = checks.setting("risk", risk, lambda v: (v > 0) & (v < most), wanted)
-    given = checks.same_shape(score=score, loss=loss)[0]
-    dtype = working_dtype(given)
-    chance = chances(weights, max_weight, given.shape)
+    target = _risk_share(risk, most)
+    seed = seeding.seed(key)
+    rows = _sample(score, loss, weights, max_weight, most, clusters, per, (target, delta, seed))
 
-    # From here on there are only the rows that are present, and losses are shares of the most.
-    present = slice(None) if chance is None else np.flatnonzero(chance)
-    scores = np.asarray(score, np.float64).ravel()[present]
-    losses = checks.loss_shares(np.asarray(loss, np.float64).ravel()[present], most)
-    mass = np.ones(scores.size) if chance is None else chance[present]
-    clustered = clustering.of(clusters, given.shape, present, per)
-    if clustered is not None:
-        certificate = _by_cluster(scores, losses, mass, clustered, dtype, target / most, delta, key)
+    settings = checks.as_floats(target), checks.as_floats(delta), seed
+    if rows.clusters is None:
+        kept = _thinning.kept(rows.chance, rows.score, rows.loss, seed)
+        found = _independent.search(rows.score, rows.loss, kept, *settings)
     else:
-        kept = slice(None) if chance is None else thinned(mass, scores, losses, key)
-        certificate = _certified(scores[kept], losses[kept], dtype, target / most, delta, key)
+        members = Members.of(rows.clusters)
+        found = _clustered.search(rows.score, rows.loss, rows.mass, members, *settings)
 
-    accepted = _as_seen(scores, dtype) < _as_seen(np.asarray(certificate.threshold), dtype)
-    if accepted.any():
-        plain = most * np.average(losses[accepted], weights=mass[accepted])
-        clustering.check_average(clustered, "the risk", plain, target, PYTHON.worded)
-    coverage = float(np.average(accepted, weights=mass))
-    return certificate._replace(coverage=coverage, bound=most * certificate.bound)
+    xp = checks.namespace(found, rows, settings)
+    accepted = xp.where(rows.score < found.edge, rows.mass, 0)
+    plain = most * mean(rows.loss, accepted)
+    is_broken = clustering.check_average(rows.clusters, "the risk", plain, risk, PYTHON.worded)
+    is_broken |= rows.is_broken | xp.isnan(target * delta)
+    certificate = Certificate(
+        threshold=xp.where(is_broken, np.nan, _threshold(rows, found.edge)),
+        coverage=xp.where(is_broken, np.nan, accepted.sum() / rows.mass.sum()),
+        bound=xp.where(is_broken, np.nan, most * found.bound),
+        feasible=(found.edge > -np.inf) & ~is_broken,
+    )
+    if xp is np:
+        certificate = jax.tree.map(lambda figure: figure.item(), certificate)
+    if rows.clusters is None:
+        return certificate
+    return certificate._replace(
+        clusters=rows.clusters.count, per=rows.clusters.per, length=rows.clusters.limit
+    )
 
 
-def chances(weights: Any, max_weight: float | None, rows: tuple[int, ...]) -> np.ndarray | None:
-    """Each row's chance of being kept, so that the kept rows are a sample of the target."""
-    if weights is None:
-        if max_weight is not None:
-            raise ValueError("max_weight goes with weights; give both")
-        return None
-    weighting.checked(weights, rows)
-    weights = np.asarray(weights, np.float64).ravel()
-    if max_weight is None and not np.isin(weights, (0, 1)).all():
-        raise ValueError("weights need a max_weight, known before these rows were seen")
-    most = 1.0 if max_weight is None else float(max_weight)
-    # Weights that were clipped in float32 may pass their maximum by its rounding.
-    if not weights.max() * (1 - 1e-6) <= most < math.inf:
+def _sample(
+    score: ArrayLike,
+    loss: ArrayLike,
+    weights: ArrayLike | None,
+    max_weight: ArrayLike | None,
+    most: Any,
+    clusters: clustering.ClusterIds,
+    per: str | None,
+    settings: tuple[ArrayLike, ...],
+) -> Sample:
+    """The checked rows. If they or the `settings` are traced, the scores have JAX's precision."""
+    shaped, _ = checks.same_shape(score=score, loss=loss)
+    chance = _thinning.chances(weights, max_weight, shaped.shape)
+    given = checks.as_floats(score).ravel()
+    losses = checks.as_floats(loss).ravel()
+
+    present: Values | slice = slice(None)
+    if chance is not None and checks.is_readable(chance):
+        present = np.flatnonzero(chance)
+        given, losses, chance = given[present], losses[present], chance[present]
+    elif chance is not None:
+        present = chance > 0
+        losses = checks.namespace(present).where(present, losses, 0)
+
+    dtype = working_dtype(shaped)
+    if not checks.is_readable([given, losses, chance, *settings]):
+        _check_countable(given.size)
+        given = checks.array("score", given).astype(dtype)
+    elif logs.needs_float64(given):
+        dtype = np.dtype(np.float64)
+    compared = as_compared(given, dtype)
+    return Sample(
+        given=given,
+        score=checks.namespace(compared).where(compared < np.inf, compared, np.inf),
+        loss=checks.loss_shares(losses, most),
+        chance=chance,
+        clusters=clustering.of(clusters, shaped.shape, present, per),
+    )
+
+
+def mean(values: Values, mass: Values) -> Values:
+    """By this mass; 0 if there is none."""
+    xp = checks.namespace(values, mass)
+    total = mass.sum()
+    return xp.where(mass > 0, values * mass, 0).sum() / xp.where(total > 0, total, 1)
+
+
+def _risk_share(risk: ArrayLike, most: Any) -> Any:
+    """The risk as a share of the most that a loss can be."""
+    risk = checks.setting("risk", risk, lambda v: v == v, "a number")
+    is_inside = (risk > 0) & (risk < most)
+    risk = checks.where(
+        is_inside, risk, lambda: f"risk must be strictly between 0 and {most:g}, but got {risk}"
+    )
+    is_exact = checks.is_readable([risk, most]) or (checks.is_readable(most) and most == 1)
+    return risk / most * (1 if is_exact else 1 - 2.0**-22)  # float32 must not round it up
+
+
+def _check_countable(rows: int) -> None:
+    is_float32 = jax.dtypes.canonicalize_dtype(float) == np.float32
+    if is_float32 and is_above(rows, binomial.MOST_IN_FLOAT32):
         raise ValueError(
-            f"max_weight must be finite, and at least every weight ({weights.max():g})"
+            f"float32 cannot count {rows} rows, so a traced certificate takes at most "
+            f"{binomial.MOST_IN_FLOAT32}; enable float64, or certify outside jit and vmap"
         )
-    return np.asarray(weights / most)
 
 
-def thinned(
-    chance: np.ndarray, score: np.ndarray, loss: np.ndarray, key: Array | None
-) -> np.ndarray:
-    """The positions of the rows that are kept, by draws that no order of the rows can affect."""
-    present = np.flatnonzero(chance)
-    order = present[np.lexsort([x[present] for x in (chance, score, loss)])]
-    held = np.array([x[order] for x in (chance, score, seeding.coarse(loss))])
-    draws = seeding.generator(key, held).random(order.size)
-    return order[draws < chance[order]]
-
-
-def _certified(
-    score: np.ndarray,
-    loss: np.ndarray,
-    dtype: np.dtype,
-    risk: float,
-    delta: float,
-    key: Array | None,
-) -> Certificate:
-    rows = _sort(score, loss, dtype, key)
-    accepted, level = _search(rows, risk, delta)
-    if accepted == 0:
-        least = _least(lambda r: _search(rows, r, delta, first_only=True)[0] > 0, risk, 1.0)
-        return Certificate(-math.inf, 0.0, least, False)
-    bound = _least(lambda r: bool(_p_value(rows, np.array(accepted), r) <= level), 0.0, risk)
-    # The least rejected score, as given: it cuts at the same place in float32 and in float64.
-    threshold = float(rows.score[accepted:].min(initial=math.inf))
-    return Certificate(threshold, accepted / score.size, bound, True)
-
-
-def _by_cluster(
-    score: np.ndarray,
-    loss: np.ndarray,
-    chance: np.ndarray,
-    clusters: clustering.Clusters,
-    dtype: np.dtype,
-    risk: float,
-    delta: float,
-    key: Array | None,
-) -> Certificate:
-    """Without its coverage."""
-    seen = _as_seen(score, dtype)
-    refused = Certificate(
-        threshold=-math.inf,
-        coverage=0.0,
-        bound=1.0,
-        feasible=False,
-        clusters=clusters.count,
-        per=clusters.per,
-        length=clusters.limit,
-    )
-    # A few clusters are set aside to say where the tests start.
-    rng = seeding.generator(key, np.sort(seen), seeding.coarse(np.sort(loss)))
-    aside = clusters.ranks(rng) < min(clusters.count / 10, clusters.count**0.5)
-    pilot = np.sort(seen[aside & (seen < np.inf)])
-    if aside.all() or not pilot.size:
-        return refused
-    score, seen, loss, chance = (values[~aside] for values in (score, seen, loss, chance))
-    tested = clusters.at(~aside)
-
-    def starts(risk: float) -> list[float]:
-        least = _fewest(risk, delta / 3) / tested.count  # the share that could pass with no errors
-        shares = {min(max(share, least), 1) for share in (min(0.2, 20 * least), 0.4, 0.7)}
-        return [pilot[math.ceil(share * pilot.size) - 1] for share in shares]
-
-    def passes(accepted: np.ndarray, risk: float, share: float) -> bool:
-        """At this share of the whole level."""
-        level = _betting.level(tested, risk, delta)
-        totals = tested.totals(chance * accepted * (risk - loss))
-        return _betting.evidence(totals, risk, level) >= -math.log(share * level)
-
-    def can_start(risk: float) -> bool:
-        return any(passes(seen <= start, risk, 1 / len(starts(risk))) for start in starts(risk))
-
-    level = _betting.level(tested, risk, delta)
-    gain = chance * (risk - loss)
-    edge, last_level = _betting.threshold(seen, gain, tested, starts(risk), risk, level)
-    if edge == -math.inf:
-        return refused._replace(bound=_least(can_start, risk, 1.0))
-    return refused._replace(
-        threshold=float(score[seen >= edge].min(initial=math.inf)),
-        bound=_least(lambda lower: passes(seen < edge, lower, last_level / level), 0.0, risk),
-        feasible=True,
-    )
+def _threshold(rows: Sample, edge: Values) -> Values:
+    """The least rejected score, as it was given: that cuts alike in float32 and in float64."""
+    xp = checks.namespace(rows.given, edge)
+    is_rejected = (rows.score >= edge) & (rows.given < np.inf) & (rows.mass > 0)
+    return xp.where(edge == -np.inf, edge, xp.where(is_rejected, rows.given, np.inf).min())
 
 
 def rows_needed(risk: float, delta: float = 0.05) -> int:
@@ -239,78 +218,6 @@ def rows_needed(risk: float, delta: float = 0.05) -> int:
         >>> rows_needed(0.01, 0.05)
         299
     """
-    return _fewest(checks.share_setting("risk", risk), checks.share_setting("delta", delta))
-
-
-def _fewest(risk: float, delta: float) -> int:
-    return math.ceil(math.log(delta) / math.log1p(-risk))
-
-
-class _Rows(NamedTuple):
-    """The rows that a threshold can accept, in order of score."""
-
-    score: np.ndarray
-    total: np.ndarray  # the loss of the first 1, 2, ... rows
-    cuts: np.ndarray  # the numbers of rows at which no tie is split
-    binary: bool
-
-
-def _as_seen(score: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """With the ties that the rejector will see, in its precision and with subnormals flushed."""
-    with np.errstate(over="ignore"):
-        return np.where(np.abs(score) < np.finfo(dtype).tiny, 0, score).astype(dtype)
-
-
-def _sort(score: np.ndarray, loss: np.ndarray, dtype: np.dtype, key: Array | None) -> _Rows:
-    binary = bool(np.isin(loss, (0, 1)).all())
-    seen = _as_seen(score, dtype)
-    score, loss, seen = (x[seen < np.inf] for x in (score, loss, seen))
-    cuts = np.cumsum(np.unique(seen, return_counts=True)[1])
-    # Shuffling from a sorted order makes the result independent of the order given.
-    order = np.lexsort((loss, seen))
-    order = seeding.generator(key, cuts, seeding.coarse(loss[order])).permutation(order)
-    order = order[np.argsort(seen[order], kind="stable")]
-    return _Rows(score[order], np.cumsum(loss[order]), cuts, binary)
-
-
-def _starts(rows: int, risk: float, delta: float) -> set[int]:
-    """Where the sequences of tests begin. They must not depend on the losses."""
-    fewest = _fewest(risk, delta / 3)
-    if rows < 2 * fewest:
-        return {min(rows, max(_fewest(risk, delta), rows // 2))}
-    return {max(fewest, min(rows // 10, 10 * fewest)), rows // 2, rows * 4 // 5}
-
-
-def _search(rows: _Rows, risk: float, delta: float, first_only: bool = False) -> tuple[int, float]:
-    """The most rows that a sequence of passed tests reaches, and each sequence's level."""
-    if rows.score.size == 0:
-        return 0, delta
-    starts = _starts(rows.score.size, risk, delta)
-    level, best = delta / len(starts), 0
-    for start in sorted(starts):
-        later = rows.cuts[np.searchsorted(rows.cuts, start) :][: 1 if first_only else None]
-        passed = _p_value(rows, np.concatenate([[start], later]), risk) <= level
-        run = int(np.logical_and.accumulate(passed).sum())
-        if run > 1:
-            best = max(best, int(later[run - 2]))
-    return best, level
-
-
-def _p_value(rows: _Rows, count: np.ndarray, risk: float) -> np.ndarray:
-    """A bound on the chance of so little loss in the first `count` rows, were their risk higher."""
-    from scipy import special
-
-    total = rows.total[count - 1]
-    binomial = inference.binomial_tail(np.ceil(total), count, risk)
-    if rows.binary:
-        return binomial
-    mean = np.minimum(total / count, risk)
-    divergence = special.rel_entr(mean, risk) + special.rel_entr(1 - mean, 1 - risk)
-    return np.minimum(np.exp(-count * divergence), math.e * binomial)
-
-
-def _least(passes: Callable[[float], bool], low: float, high: float) -> float:
-    for _ in range(30):
-        middle = (low + high) / 2
-        low, high = (low, middle) if passes(middle) else (middle, high)
-    return high
+    return int(
+        _runs.fewest_rows(checks.share_setting("risk", risk), checks.share_setting("delta", delta))
+    )

@@ -27,8 +27,9 @@ def test_the_bound_is_the_exact_upper_limit_of_the_accepted_rows():
     certificate = fit(risk=0.2).certificate
     accepted = float(certificate.threshold) > DOUBT
     errors, count = ERROR[accepted].sum(), accepted.sum()
-    # Each of the three sequences of tests has a third of delta.
-    limit = stats.beta.ppf(1 - 0.05 / 3, errors + 1, count - errors)
+    # Two of the three starts lie among the accepted rows, and each brings a third of delta.
+    assert 0.5 < accepted.mean() < 0.8
+    limit = stats.beta.ppf(1 - 2 * 0.05 / 3, errors + 1, count - errors)
     assert certificate.feasible and certificate.coverage == accepted.mean()
     assert certificate.bound == pytest.approx(limit, rel=1e-6)
 

@@ -150,8 +150,8 @@ def test_fit_on_arrays_that_are_closed_over_or_mapped():
     assert np.isnan(jax.jit(lambda y: fit(MODEL, y, cost=0.3))(LABELS + 1).threshold)
     assert np.isnan(jax.jit(lambda x: fit(MODEL, coverage=x))(1.5).threshold)
     for options in ({"risk": 0.2}, {"cost": 0.3, "score": "auto"}):
-        with pytest.raises(ValueError, match="on the host"):
-            jax.jit(lambda options=options: fit(MODEL, LABELS, **options))()
+        closed = jax.jit(lambda options=options: fit(MODEL, LABELS, **options))
+        assert_allclose(closed().threshold, fit(MODEL, LABELS, **options).threshold, rtol=1e-5)
     with pytest.raises(ValueError, match="groups cannot be traced"):
         jax.jit(lambda x: fit(MODEL, coverage=0.5, groups=x))(GROUPS)
 

@@ -1,4 +1,3 @@
-import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -43,7 +42,7 @@ def test_too_few_rows():
 def test_errors_are_counted_as_integers():
     loss = np.arange(22) < 15
     found = thresholds.certify(np.zeros(22), loss, 0.999, 0.05)
-    exact = [stats.beta.ppf(1 - level, 16, 7) for level in (0.05, 0.05 / 2, 0.05 / 3)]
+    exact = [stats.beta.ppf(1 - level, 16, 7) for level in 0.05 * np.array([1, 2 / 3, 1 / 3])]
     assert found.feasible and np.isclose(found.bound, exact).any()
 
 
@@ -65,7 +64,39 @@ def test_bad_arguments():
     ]:
         with pytest.raises(ValueError, match=message):
             thresholds.certify(*arguments)
-    with pytest.raises(ValueError, match="outside jit"):
-        jax.jit(thresholds.certify)(np.zeros(2), np.zeros(2), 0.1)
     with pytest.raises(ValueError, match="loss is NaN"):
         thresholds.for_cost([0, 1], [np.nan, 0], 0.5)
+
+
+def by_brute_force(errors, risk, delta, hand_on):
+    """How many of the sorted rows are accepted, by the procedure as docs/proofs.md words it."""
+    rows = errors.size
+    needed = int(np.ceil(np.log(delta / 3) / np.log(1 - risk)))
+    starts = {max(needed, min(rows // 10, 10 * needed)), rows // 2, rows * 4 // 5}
+    share = delta / len(starts)
+    level, accepted = 0, 0
+    for count in range(1, rows + 1):
+        p = stats.binom.cdf(errors[:count].sum(), count, risk)
+        if count in starts and p <= share:
+            level = level + share if hand_on else share
+        level = level if p <= level else 0
+        accepted = count if level else accepted
+    return accepted
+
+
+def test_a_start_hands_its_level_on():
+    gains = []
+    for seed in range(12):
+        errors = np.random.default_rng(seed).random(600) < np.linspace(0, 0.6, 600) ** 3 + 0.02
+        found = thresholds.certify(np.arange(600), errors, 0.06, 0.1)
+        expected = by_brute_force(errors, 0.06, 0.1, hand_on=True)
+        assert round(600 * found.coverage) == expected
+        gains.append(expected - by_brute_force(errors, 0.06, 0.1, hand_on=False))
+    assert min(gains) == 0 < max(gains)
+
+
+def test_float64_scores_keep_their_order():
+    score = 1 + np.arange(1000) * 1e-12
+    found = thresholds.certify(score, np.arange(1000) >= 900, 0.05)
+    assert found.coverage == thresholds.certify(np.arange(1000), np.arange(1000) >= 900, 0.05)[1]
+    assert rejectors.reject(score, found.threshold).sum() == round(1000 * (1 - found.coverage)) > 0

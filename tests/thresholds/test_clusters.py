@@ -8,7 +8,8 @@ from scipy import special, stats
 
 from jaxreject import cascades, metrics, policies, thresholds
 from jaxreject._core.clusters import Clusters
-from jaxreject.thresholds import _betting
+from jaxreject.thresholds import _clustered, _runs
+from jaxreject.thresholds._betting import Members
 
 KEY = jax.random.key(0)
 
@@ -28,7 +29,8 @@ def test_the_threshold_is_that_of_testing_each_cut_by_brute_force(seed):
     rng = np.random.default_rng(seed)
     member = np.r_[np.arange(60), rng.integers(60, size=200)]
     score = rng.integers(25, size=260) * 1.0
-    gain = rng.choice([0.5, 1], 260) * (0.3 - (rng.random(260) < (score / 22) ** 4))
+    chance, loss = rng.choice([0.5, 1], 260), 1.0 * (rng.random(260) < (score / 22) ** 4)
+    gain = chance * (0.3 - loss)
     starts = sorted(rng.choice(score, 3))
 
     def wealth(cut):
@@ -41,7 +43,10 @@ def test_the_threshold_is_that_of_testing_each_cut_by_brute_force(seed):
         for _ in range(starts.count(cut)):
             level = level + 0.1 if wealth(cut) >= 1 / (level + 0.1) else 0
         expected = score[score > cut].min(initial=np.inf) if level else expected
-    assert _betting.threshold(score, gain, Clusters(member), starts, 0.3, 0.3)[0] == expected
+    rows = _clustered.rank(score, loss, chance, Members.of(Clusters(member)))
+    counts = np.searchsorted(rows.score, starts, "right")
+    reach = _clustered.furthest(rows, counts, np.full(3, 0.1), 0.3, 0.3)
+    assert _runs.edge(rows.score, reach.accepted) == expected
 
 
 def test_the_first_axis_is_the_cluster_unless_the_rows_are_declared_independent():

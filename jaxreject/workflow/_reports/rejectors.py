@@ -1,6 +1,7 @@
 """A fitted rejector in sentences of plain text, for any medium."""
 
 import msgspec
+import numpy as np
 from msgspec import UNSET
 
 from jaxreject.workflow._reports import words
@@ -84,7 +85,7 @@ def guarantee(rejector: Rejector) -> list[str]:
     """What its certificate says; nothing if it has none."""
     fitted = rejector._record
     claims = _claims(fitted)
-    if not claims or fitted.target.delta is None:
+    if fitted.target.delta is None or not np.any(rejector.policy.certificate.feasible):
         return []
     source = "as the weights describe them" if fitted.weighted else "from the same source"
     for_each = _FOR_EACH.get(rejector.grouped_by or "", "")

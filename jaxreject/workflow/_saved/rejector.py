@@ -74,6 +74,8 @@ class Rejector:
             >>> Rejector.from_policy(policy, "probabilities", ["cat", "dog"]).class_names
             ['cat', 'dog']
         """
+        if policy.score == "auto":  # a traced fit's, whose plain form names the score that won
+            policy = Policy.from_dict(policy.to_dict())
         names = list(listed(class_names)) or None
         if policy.role is None:
             models = {"model": ModelSpec(kind or "logits", titles=names)}

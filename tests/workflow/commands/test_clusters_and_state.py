@@ -265,6 +265,6 @@ def test_a_router_is_fitted_and_monitored_by_cluster(run):
     assert (router.fitted["clusters"], router.fitted["measured_rows"]) == (400, 2400)
     assert "rests on 400 clusters" in Path("report/cascade.html").read_text("utf-8")
     results = [
-        workflow.evaluate(router, stage=stages(*x), state="s.json") for x in ([1], [1], [2, 0.5])
+        workflow.evaluate(router, stage=stages(*x), state="s.json") for x in ([1], [1], [2, 0.8])
     ]
     assert [(x.batches, x.contradicted) for x in results] == [(1, False), (1, False), (2, True)]

@@ -7,16 +7,18 @@ from scipy import special
 
 import jaxreject as jr
 from jaxreject import workflow
-from jaxreject.thresholds import _gaps
+from jaxreject._core import seeding
+from jaxreject.thresholds import _gaps, _independent
 
 
 def test_the_order_within_a_tie_differs_from_sample_to_sample():
     # One tie, and one more error each time: a fixed shuffle would only ever add to the first half.
+    seed = seeding.seed(None)
     found = [
-        jr.thresholds._certify._sort(np.zeros(400), 1.0 * (np.arange(400) < k), np.float32, None)
+        _independent.rank(np.zeros(400), 1.0 * (np.arange(400) < k), np.ones(400, bool), seed)
         for k in range(30, 60)
     ]
-    assert (np.abs(np.diff([x.total[199] for x in found])) > 1).any()
+    assert (np.abs(np.diff([x.total[200] for x in found])) > 1).any()
 
 
 @pytest.mark.parametrize("target", [{"risk": 0.06}, {"coverage": 0.85}, {"cost": 0.2}])
