@@ -3,6 +3,7 @@
 import math
 from pathlib import Path
 
+import jax
 import numpy as np
 import running
 import sources
@@ -11,6 +12,7 @@ from scipy import stats
 import jaxreject as jr
 
 ROWS, DELTA, DRAWS = 3000, 0.1, 200
+certify_each = jax.jit(jax.vmap(jr.thresholds.certify, (0, 0, None, None)))
 
 
 def sgr(score: np.ndarray, error: np.ndarray, risk: float) -> float:
@@ -41,13 +43,14 @@ def main(data: Path | None, quick: bool) -> None:
         logits = jr.logits_from_probs(getattr(models, name))
         score = np.asarray(jr.scores.least_confidence(logits))
         error = np.asarray(logits.argmax(-1)) != models.labels
-        found = []
         # Drawing with replacement makes the 10,000 rows the population, so true risks are known.
-        for rows in np.random.default_rng(0).integers(score.size, size=(draws, ROWS)):
-            ours = jr.thresholds.certify(score[rows], error[rows], risk, DELTA).threshold
-            kept = [score < t for t in (ours, sgr(score[rows], error[rows], risk))]
-            found.append([k.mean() for k in kept] + [error[k].sum() > risk * k.sum() for k in kept])
-        print(f"| {name} | {risk} |", *(f"{x:.3f} |" for x in np.mean(found, 0)))
+        rows = np.random.default_rng(0).integers(score.size, size=(draws, ROWS))
+        ours = certify_each(score[rows], error[rows], risk, DELTA).threshold
+        theirs = [sgr(score[own], error[own], risk) for own in rows]
+        kept = score < np.array([ours, theirs])[..., None]
+        is_broken = (kept & error).sum(-1) > risk * kept.sum(-1)
+        found = *kept.mean((1, 2)), *is_broken.mean(1)
+        print(f"| {name} | {risk} |", *(f"{x:.3f} |" for x in found))
 
 
 if __name__ == "__main__":

@@ -1,9 +1,9 @@
 """Certificates under shift, by group and on a miss rate; unequal costs; and monitoring."""
 
-import contextlib
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import running
 import sources
@@ -15,38 +15,44 @@ DELTA, POPULATION = 0.1, 3000
 COSTS = np.array([[0, 5], [50, 0]])  # a false alarm and a miss, where a review costs 1
 
 
-def simulated(kind: str, draws: int, rows: int = 6000) -> tuple[float, float]:
+certify = jax.jit(jr.thresholds.certify)
+
+
+def simulated(kind: str, draws: int, rows: int = 6000) -> np.ndarray:
     """The share of broken certificates, and mean coverage, where the true errors are known."""
-    doubt, group = np.linspace(0, 1, POPULATION), np.arange(POPULATION) % 5
+    doubt, group = jnp.linspace(0, 1, POPULATION), np.arange(POPULATION) % 5
     wrong = (0.02 + 0.3 * doubt) * (1 + (group == 0))  # the chance that the label is 1
-    weights, log = 1 + 3.0 * (group == 0), {"score": doubt, "prediction": np.zeros(POPULATION, int)}
-    found = []
-    for seed in range(draws):
-        rng = np.random.default_rng(seed)
-        drawn = np.sort(rng.integers(POPULATION, size=rows))
-        labels, kept = (rng.random(rows) < wrong[drawn]).astype(int), np.zeros(POPULATION, bool)
+    weights = jnp.where(group == 0, 4.0, 1.0)
+    own_group = np.arange(rows) % 5  # groups cannot be traced, so each has a fifth of the rows
+
+    def trial(key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        for_rows, for_labels, for_fit = jax.random.split(key, 3)
+        drawn = jax.random.randint(for_rows, (rows,), 0, POPULATION)
+        if kind == "groups":
+            drawn = drawn // 5 * 5 + own_group
+        labels = jax.random.bernoulli(for_labels, wrong[drawn]).astype(int)
         target = {
             "shift": {"risk": 0.15, "weights": weights[drawn], "max_weight": 4},
-            "groups": {"risk": 0.15, "groups": group[drawn]},
+            "groups": {"risk": 0.15, "groups": own_group},
             "miss rate": {"miss_rate": {1: 0.15}},
         }[kind]
-        with contextlib.suppress(workflow.UnreachableTarget):
-            sample = {role: x[drawn] for role, x in log.items()}
-            rejector = workflow.fit(sample, labels, delta=DELTA, **target)
-            kept = ~np.asarray(rejector.decide(doubt, group=group if kind == "groups" else None)[2])
-        parts = {
-            "shift": [(weights * wrong * kept, weights * kept)],
-            "groups": [((wrong * kept)[group == x], kept[group == x]) for x in range(5)],
-            "miss rate": [(wrong * kept, wrong)],
+        log = {"score": doubt[drawn], "prediction": 0 * labels}
+        policy = jr.policies.fit(log, labels, key=for_fit, delta=DELTA, **target)
+        kept = ~policy.decide(doubt, group=group if kind == "groups" else None).rejected
+        excess = {
+            "shift": weights * kept @ (wrong - 0.15),
+            "groups": (kept * (wrong - 0.15)).reshape(-1, 5).sum(0),
+            "miss rate": wrong @ (kept - 0.15),
         }[kind]
-        found.append([any(x.sum() > 0.15 * y.sum() for x, y in parts), kept.mean()])
-    return tuple(np.mean(found, 0))
+        return (excess > 0).any(), kept.mean()
+
+    return running.mean_over_draws(trial, draws)
 
 
 def certificates(_: Path | None, draws: int) -> None:
     print("| Certificate | Broken | Coverage |\n|---|---|---|")
     for kind in ("shift", "groups", "miss rate"):
-        print(f"| {kind} |", *(f"{x:.3f} |" for x in simulated(kind, draws)))
+        print(f"| {kind} |", *(f"{x:.3f} |" for x in simulated(kind, 25 * draws)))
 
 
 def shift(folder: Path | None, draws: int, rows: int = 5000, risk: float = 0.04) -> None:
@@ -69,9 +75,7 @@ def shift(folder: Path | None, draws: int, rows: int = 5000, risk: float = 0.04)
             ("Estimated", estimated, most),
         ):
             sample = score[labelled], error[labelled]
-            cut = jr.thresholds.certify(
-                *sample, risk, DELTA, key=key, weights=weights, max_weight=top
-            )
+            cut = certify(*sample, risk, DELTA, key=key, weights=weights, max_weight=top)
             kept = true * (score < cut.threshold)
             area = jr.metrics.aurc(*sample, weights=weights)
             found[name].append([area, kept.sum() / true.sum(), kept @ error > risk * kept.sum()])

@@ -1,57 +1,72 @@
-"""How often the certificate of `workflow.fit` breaks, whatever the order of the file's rows."""
+"""How often a certificate breaks at its boundary, whatever the order of the rows."""
 
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import running
 
-from jaxreject import workflow
+from jaxreject import policies
 
-RISK, DELTA, POPULATION = 0.1, 0.05, 2000
+RISK, DELTA, POPULATION, GROUPS, COPIES = 0.1, 0.05, 2000, 3, 4
 ORDERS = ("shuffled", "by label", "by score")
-CASES = (("flat", 100), ("flat", 400), ("tied", 400), ("tied", 3000))
-CHOICES = {
-    "plain": {},
-    "calibrate": {"calibrate": True},
-    "auto": {"score": "auto"},
-    "both": {"calibrate": True, "score": "auto"},
-}
+CASES = (("flat", 100), ("flat", 400), ("tied", 1000))
+CHOICES = ("plain", "calibrate", "auto", "both", "groups", "clusters")
 
 
-def world(name: str) -> tuple[np.ndarray, np.ndarray]:
+def world(name: str) -> tuple[jax.Array, jax.Array]:
     """Logits that all predict class 0, and each row's chance that its label is 1."""
     place = np.linspace(0, 1, POPULATION)
-    if name == "flat":  # just over the target everywhere, so that every certificate is false
-        return np.c_[3 - 2 * place, 0 * place], np.full(POPULATION, RISK + 0.001)
-    place = np.round(8 * place) / 8  # nine large ties
-    return np.c_[3 - 2 * place, 0 * place], 0.03 + 0.3 * place
+    chance = np.full(POPULATION, RISK + 0.0001)  # so that every certificate is false
+    if name == "tied":  # nine large ties, of which the fifth takes the risk just over the target
+        place = np.round(8 * place) / 8
+        chance = 0.0168 + 0.3 * place
+    return jnp.asarray(np.c_[3 - 2 * place, 0 * place]), jnp.asarray(chance)
 
 
-def broken(name: str, rows: int, order: str, draws: int, **choices: Any) -> float:
-    (logits, chance), count = world(name), 0
-    for seed in range(draws):
-        rng = np.random.default_rng([seed, rows])
-        drawn = rng.integers(POPULATION, size=rows)
-        labels = (rng.random(rows) < chance[drawn]).astype(int)
-        key = {"shuffled": np.zeros(rows), "by label": labels, "by score": drawn}[order]
-        at = np.argsort(key, kind="stable")
-        try:
-            rejector = workflow.fit(
-                logits[drawn[at]], labels[at], risk=RISK, delta=DELTA, kind="logits", **choices
-            )
-        except workflow.UnreachableTarget:
-            continue
-        count += chance[~np.asarray(rejector.decide(logits)[2])].mean() > RISK
-    return count / draws
+def options(choice: str, rows: int) -> dict[str, Any]:
+    return {
+        "plain": {},
+        "calibrate": {"calibrate": True},
+        "auto": {"score": "auto"},
+        "both": {"calibrate": True, "score": "auto"},
+        "groups": {"groups": np.arange(GROUPS).repeat(rows)},
+        "clusters": {"clusters": np.arange(rows).repeat(COPIES), "per": "cluster"},
+    }[choice]
+
+
+def broken(name: str, rows: int, choice: str, draws: int) -> np.ndarray:
+    """The share of the draws, in each of the ORDERS. Each group has so many rows of its own."""
+    logits, chance = world(name)
+    shape = (GROUPS if choice == "groups" else 1, rows)
+
+    def is_broken(drawn: jax.Array, labels: jax.Array, sorted_by: jax.Array) -> jax.Array:
+        order = jnp.argsort(sorted_by)
+        drawn, labels = (jnp.take_along_axis(x, order, 1).ravel() for x in (drawn, labels))
+        if choice == "clusters":
+            drawn, labels = drawn.repeat(COPIES), labels.repeat(COPIES)
+        # One key serves every draw, as it does for a user who never changes the seed.
+        target = {"key": jax.random.key(0), "risk": RISK, "delta": DELTA}
+        policy = policies.fit(logits[drawn], labels, **target, **options(choice, rows))
+        score = policy.decide(logits, group=0 if choice == "groups" else None).score
+        kept = score < policy.threshold.reshape(-1, 1)
+        return (kept @ (chance - RISK) > 0).any()
+
+    def trial(key: jax.Array) -> list[jax.Array]:
+        for_rows, for_labels = jax.random.split(key)
+        drawn = jax.random.randint(for_rows, shape, 0, POPULATION)
+        labels = jax.random.bernoulli(for_labels, chance[drawn]).astype(int)
+        orders = jnp.stack([0 * drawn, labels, drawn])
+        return list(jax.vmap(is_broken, (None, None, 0))(drawn, labels, orders))
+
+    return running.mean_over_draws(trial, draws)
 
 
 if __name__ == "__main__":
-    parser = running.parser(__doc__)
-    parser.add_argument("--draws", type=int, default=200)
-    arguments = parser.parse_args()
-    draws = 1 if arguments.quick else arguments.draws
-    print("| Scores | Rows | Order |", *(f"{x} |" for x in CHOICES), "\n" + "|---" * 7 + "|")
-    for name, rows in CASES[:1] if arguments.quick else CASES:
-        for order in ORDERS:
-            found = (broken(name, rows, order, draws, **x) for x in CHOICES.values())
-            print(f"| {name} | {rows} | {order} |", *(f"{x:.3f} |" for x in found), flush=True)
+    quick = running.parser(__doc__).parse_args().quick
+    print(running.table(["Scores", "Rows", "Fit", *ORDERS], []))
+    for name, rows in CASES[:1] if quick else CASES:
+        for choice in CHOICES[:1] if quick else CHOICES:
+            found = broken(name, rows, choice, 2 if quick else 5000)
+            print(f"| {name} | {rows} | {choice} |", *(f"{x:.4f} |" for x in found), flush=True)

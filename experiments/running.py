@@ -1,9 +1,12 @@
-"""The options that the experiments share, and their tables."""
+"""The options that the experiments share, their loop over draws, and their tables."""
 
 import argparse
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+import jax
+import numpy as np
+from jax.typing import ArrayLike
 from matplotlib.figure import Figure
 
 
@@ -21,6 +24,13 @@ def parser(
         "--quick", action="store_true", help="a small run, only to see that it works"
     )
     return found
+
+
+def mean_over_draws(trial: Callable[[jax.Array], Sequence[ArrayLike]], draws: int) -> np.ndarray:
+    """Of the figures that a trial gives for each of so many keys, in one compiled program."""
+    keys = jax.random.split(jax.random.key(0), draws)
+    figures = jax.jit(lambda keys: jax.lax.map(trial, keys))(keys)
+    return np.mean(figures, -1, np.float64)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
