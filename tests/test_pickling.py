@@ -40,7 +40,7 @@ def of_policies():
     policy = policies.fit(LOGITS, LABELS, key=KEY, risk=0.5)
     yield from (policy, policy.certificate, policy.profile, policy.decide(LOGITS))
     yield policies.apply(policy, LOGITS)
-    result = policies.evaluate(policy, LOGITS, LABELS, history=monitoring.History())
+    result = policies.evaluate(policy, LOGITS, LABELS, history=monitoring.History(), new_rows=True)
     yield from (result, result.history)
     yield policies.fit(LOGITS, LABELS, LOGITS[::-1], key=KEY, coverage=0.5, score="learned")
     comparison = policies.compare(LOGITS, LABELS, key=KEY, learn=False, resamples=2)

@@ -82,6 +82,13 @@ class Clusters(NamedTuple):
         length = self.sizes[self.member] if self.length is None else self.length
         return 1 / checks.namespace(length).maximum(length, 1)
 
+    def share_that(self, holds: np.ndarray) -> np.ndarray:
+        """For each row, the share of its cluster of which this holds."""
+        sizes = self.sizes
+        counted = holds if self.present is None else holds & self.present
+        totals = totals_by(self.member, 1.0 * counted, sizes.size)
+        return (totals / checks.namespace(sizes).maximum(sizes, 1))[self.member]
+
     def totals(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self.member, self.shares() * values)
 

@@ -89,12 +89,17 @@ class Groups(NamedTuple):
         rows: np.ndarray | bool,
         weights: np.ndarray | None,
         clusters: Clusters | None = None,
+        worth: np.ndarray | None = None,
     ) -> "Means":
-        """Over the `rows` that a mask picks, or all of them if it is True."""
-        picked = (self.member >= 0) & rows
+        """Over the `rows` that a mask picks, or all of them if it is True.
+
+        If only some have a value, their `worth` from 0 to 1 says how many others each stands for.
+        """
+        picked = (self.member >= 0) & rows & (worth is None or worth > 0)
         member = self.member[picked]
         values = values[picked].astype(np.float64)
-        scaled = np.ones(member.size) if weights is None else weights[picked] / weights.max()
+        heaviest = np.ones(member.size) if weights is None else weights[picked] / weights.max()
+        scaled = heaviest if worth is None else heaviest * worth[picked]
 
         def total(x: np.ndarray) -> np.ndarray:
             return np.bincount(member, x, len(self.names))
@@ -105,7 +110,9 @@ class Groups(NamedTuple):
             deviation = values - mean[member]
             means = Means(
                 mean=mean,
-                size=np.nan_to_num(mass**2 / total(scaled**2)),  # Kish's
+                # Kish's, but as if the rare values all lay in the rows that are worth most. They
+                # do: a miss is an accepted row, and few of those get labels.
+                size=np.nan_to_num(mass**2 / total(scaled * heaviest)),
                 spread=np.sqrt(total(scaled * deviation**2) / mass),
                 binary=bool(((values == 0) | (values == 1)).all()),
             )

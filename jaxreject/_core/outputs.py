@@ -151,7 +151,7 @@ def check_judged(models: Sequence[Outputs], labels: Values | None, graded: bool)
 def _check_grades_agree(model: Outputs, labels: Values | None) -> None:
     if labels is None or model.error is None or model.prediction is None:
         return
-    differs = (model.prediction != labels) != model.error
+    differs = (labels != -1) & ((model.prediction != labels) != model.error)
     if checks.is_readable(differs) and differs.any():
         raise ValueError(
             f"{model.place(int(differs.argmax()))}: its column correct disagrees with its "

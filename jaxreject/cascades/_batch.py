@@ -1,5 +1,6 @@
 """The rows that `choose` or `evaluate` is given: on the host, on one axis, and in their order."""
 
+import functools
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -8,9 +9,10 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxreject._core import clusters as clustering
-from jaxreject._core import spelling, weighting
+from jaxreject._core import labelling, spelling, weighting
 from jaxreject._core.clusters import ClusterIds, Clusters
 from jaxreject._core.groups import Groups
+from jaxreject._core.labelling import Labelling
 from jaxreject.cascades import _problem, _stages
 from jaxreject.cascades._stages import Stages
 
@@ -26,6 +28,8 @@ class Batch(NamedTuple):
     answers: dict[str, np.ndarray]  # by stage: its predictions as they were written
     groups: Groups | None
     clusters: Clusters | None
+    labelling: Labelling | None = None  # if only some rows have a label or a grade
+    audited: np.ndarray | None = None  # those drawn at random for the baseline, if not all were
 
     @property
     def rows(self) -> int:
@@ -61,6 +65,9 @@ def batch(
     groups: ArrayLike | Groups | None = None,
     clusters: ClusterIds = None,
     per: str | None = None,
+    labelled: ArrayLike | None = None,
+    label_chance: ArrayLike | None = None,
+    audited: ArrayLike | None = None,
 ) -> Batch:
     """Checked, and without the rows of weight 0."""
     _problem.check_on_host(stages, loss, errors, known, labels, weights)
@@ -73,17 +80,22 @@ def batch(
         known = np.ones(shape, bool)
     if not isinstance(groups, Groups | None):
         groups = spelling.groups_by_text(_flat("groups", groups, leading))
+    partly = labelling.checked(
+        labelled, label_chance, leading, functools.partial(_flat, shape=leading)
+    )
     every = Batch(
         stages=table,
         known=_flat("known", known, shape).reshape(table.score.shape).astype(bool),
         loss=None if loss is None else _table("loss", loss, shape),
         errors=None if errors is None else _table("errors", errors, shape),
-        labels=None if labels is None else _labels(labels, leading),
+        labels=None if labels is None else _labels(labels, leading, partly),
         weights=None,
         ids=None if ids is None else _flat("ids", ids, leading),
         answers={name: _flat("answers", x, leading) for name, x in (answers or {}).items()},
         groups=groups,
         clusters=clustering.of(clusters, leading, per=per),
+        labelling=partly,
+        audited=None if audited is None else _flat("audited", audited, leading).astype(bool),
     )
     if weights is None:
         return every
@@ -102,8 +114,10 @@ def _flat(name: str, given: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
     return values.ravel()
 
 
-def _labels(given: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
+def _labels(given: ArrayLike, shape: tuple[int, ...], partly: Labelling | None) -> np.ndarray:
     labels = _flat("labels", given, shape)
+    if partly is not None and labels.dtype.kind in "biuf":
+        labels = np.where(partly.labelled, labels * 1.0, -1)
     if labels.dtype.kind not in "biuf" or not np.isfinite(labels).all() or (labels % 1).any():
         raise ValueError("labels must be whole numbers, as the stages' predictions are")
     return labels.astype(int)

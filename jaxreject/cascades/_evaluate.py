@@ -8,6 +8,7 @@ from jax.typing import ArrayLike
 
 from jaxreject._core.clusters import ClusterIds
 from jaxreject._core.groups import Groups
+from jaxreject._core.labelling import Labelling, Strata, stratified
 from jaxreject._core.outputs import PYTHON, Frontend
 from jaxreject.cascades import _batch, _blanks, _cascade, _choice, _diagnostics, _judging, _watching
 from jaxreject.cascades._batch import Batch
@@ -19,7 +20,7 @@ from jaxreject.cascades._judging import Judged, Standard
 from jaxreject.cascades._stages import Stages
 from jaxreject.cascades._watching import Watch
 from jaxreject.metrics._breakdown import Decided
-from jaxreject.monitoring import Evaluation, History, _evaluation
+from jaxreject.monitoring import Evaluation, History, _counting, _evaluation
 from jaxreject.monitoring._claims import Claim
 
 
@@ -33,6 +34,17 @@ class _Fitted(NamedTuple):
     certified: bool = False
     baseline: int | None = None
     curves: Mapping[str, _evaluation.Curve] = {}
+
+
+class _Graded(NamedTuple):
+    """What the labels or grades say. A row that has none has a loss of 0."""
+
+    loss: np.ndarray | None
+    counted: np.ndarray  # the rows whose mean loss is the risk
+    loss_name: str
+    by: str | None
+    claims: list[Claim]
+    warnings: list[str]
 
 
 def evaluate(
@@ -52,6 +64,11 @@ def evaluate(
     answers: Mapping[str, ArrayLike] | None = None,
     class_names: Mapping[int, str] | None = None,
     frontend: Frontend = PYTHON,
+    labelled: ArrayLike | None = None,
+    label_chance: ArrayLike | None = None,
+    audited: ArrayLike | None = None,
+    new_rows: bool = False,
+    replace: int | None = None,
 ) -> Evaluation:
     """All that `jaxreject evaluate` computes for a router: its risk and price, and two tests.
 
@@ -68,9 +85,9 @@ def evaluate(
         errors: 1 where a stage was wrong, `[rows, stages]`, for when neither `loss` nor the labels
             tell. Without labels, a fit on agreement is judged by the baseline before either.
         known: Whose outputs are at hand, `[rows, stages]`; by default all. The figures need those
-            that were called. A certificate against a baseline needs that on every row. A stage
-            that is blank where it was not called, more often than it failed at fit, is not at hand
-            there.
+            that were called. A certificate against a baseline needs that on every row, or every
+            `audited` one. A stage that is blank where it was not called, more often than it failed
+            at fit, is not at hand there.
         labels: Numbered as the predictions are, `[rows]`.
         weights: Not negative, `[rows]`.
         groups: Each row's, `[rows]`, for the figures of each group.
@@ -78,11 +95,18 @@ def evaluate(
             False if they are independent.
         max_weight: The most that any row could weigh. Without it, unequal weights test no
             certificate.
-        history: The evidence of earlier batches: a new `monitoring.History`, or the last result's.
+        history: A `monitoring.History`, to which this batch's evidence is added.
         ids: Each row's, `[rows]`, by which a history knows the rows that it has counted.
         answers: As for `choose`.
         class_names: By the number of a label or a prediction.
         frontend: How messages name the options. The commands give their own.
+        labelled: A mask of the rows that have a label or a grade, `[rows]`.
+        label_chance: Each row's chance of getting one, `[rows]`. Without it they must have fallen
+            at random, and are refused if the routes or the scores show otherwise.
+        audited: A mask of the rows that were drawn at random for a call to the baseline, `[rows]`.
+            A certificate against the baseline is then tested on those, and `known` is exact.
+        new_rows: In place of `ids`, it declares that the history has counted none of these rows.
+        replace: The number of a batch of the history, whose place these corrected rows take.
 
     Returns:
         The `monitoring.Evaluation`.
@@ -108,6 +132,9 @@ def evaluate(
         answers=answers,
         groups=groups,
         clusters=clusters,
+        labelled=labelled,
+        label_chance=label_chance,
+        audited=audited,
     )
     if fit.watch.clusters is not None and clusters is None and rows.clusters is None:
         message = (
@@ -118,47 +145,111 @@ def evaluate(
     cascade = fit.watch.cascade
     walk, drifts, warnings = _watching.follow(fit.watch, rows, class_names, lacks_clusters=False)
     _check_finished(walk, fit.watch.names)
-    warnings += _diagnostics.about_labels(rows, walk, class_names or {})
+    if rows.audited is None:
+        rows = _without_unrun_calls(fit, rows, walk)
+    score = _sum_of_called(cascade, rows, walk)
 
-    rows = _without_unrun_calls(fit, rows, walk)
-    judged = _judging.afterwards(rows, fit.standard)
-    was_fitted_on_logged_loss = any(fit.standard.logged)
-    if was_fitted_on_logged_loss and judged.loss_name == "zero_one":
-        # These rows are graded right or wrong, so a row without an answer is one error, whatever
-        # it lost on the fit's scale.
-        cascade = cascade._replace(worst_loss=1.0)
-    kept_loss = _known_loss(cascade, walk, judged)
-    claims, untested = _claims(fit, rows, judged, kept_loss)
-    loss_name = judged.loss_name
-    if kept_loss is None and was_fitted_on_logged_loss:
-        loss_name = "logged"  # nothing was measured, so name the loss that the fit was about
+    has_label = _has_label(fit, rows)
+    graded = _graded(fit, rows, walk, has_label, class_names or {})
+    strata = None if graded.loss is None else _strata(rows, walk, has_label, score, frontend)
     has_answer = walk.answered_by >= 0
     if fit.standard.abstains:
         has_answer &= walk.answered_by < len(fit.watch.names) - 1
     decided = Decided(
         accepted=has_answer,
-        counted=judged.counted,
-        loss=kept_loss,
-        error=kept_loss if loss_name == "zero_one" else None,
+        counted=graded.counted,
+        loss=graded.loss,
+        error=graded.loss if graded.loss_name == "zero_one" else None,
         weights=rows.weights,
         clusters=rows.clusters,
+        strata=strata,
     )
     outcomes = _evaluation.Outcomes(
         decided=decided,
-        score=_sum_of_called(cascade, rows, walk),
-        ids=rows.ids,
-        loss_name=loss_name,
-        judged_by=None if kept_loss is None else judged.by,
+        score=score,
+        labelled=0 if graded.loss is None else int(has_label.sum()),
+        exposed=np.ones(rows.rows, bool) if strata is None else strata.accepted,
+        loss_name=graded.loss_name,
+        judged_by=graded.by,
         classes=None if rows.labels is None else Groups.of_classes(rows.labels, class_names or {}),
         groups=rows.groups,
         drifts=drifts,
-        warnings=warnings + [frontend.worded(warning) for warning in untested],
+        warnings=warnings + [frontend.worded(warning) for warning in graded.warnings],
         curves=dict(fit.curves),
         price=walk.total(rows.stages.price),
     )
-    terms = fit.terms._replace(claims=claims)
+    watch = _counting.Watch(history=history, ids=rows.ids, new_rows=new_rows, replace=replace)
+    terms = fit.terms._replace(claims=graded.claims)
     return _evaluation.evaluation(
-        outcomes, terms, max_weight=max_weight, history=history, frontend=frontend
+        outcomes, terms, max_weight=max_weight, watch=watch, frontend=frontend
+    )
+
+
+def _has_label(fit: _Fitted, rows: Batch) -> np.ndarray:
+    """Where the loss is disagreement with the baseline, an audit's call to it is the label."""
+    has_label = np.ones(rows.rows, bool) if rows.labelling is None else rows.labelling.labelled
+    is_by_agreement = fit.standard.agrees_with is not None and rows.labels is None
+    if is_by_agreement and rows.audited is not None:
+        return has_label & rows.audited
+    return has_label
+
+
+def _strata(
+    rows: Batch, walk: Walk, has_label: np.ndarray, score: np.ndarray, frontend: Frontend
+) -> Strata | None:
+    """A row on which every call failed has a known loss, whether or not anyone looked at it."""
+    if has_label.all() and rows.labelling is None:
+        return None
+    is_lost = walk.answered_by < 0
+    chance = None if rows.labelling is None else rows.labelling.chance
+    if chance is not None:
+        chance = np.where(is_lost, 1, chance)
+    labelling = Labelling(labelled=has_label | is_lost, chance=chance)
+    columns = score, walk.answered_by, None if rows.groups is None else rows.groups.member
+    found = stratified(labelling, ~is_lost, columns, rows.clusters)
+    if found.fault is not None:
+        raise ValueError(frontend.worded(found.fault.replace("accepted", "answered")))
+    return found.strata
+
+
+def _graded(
+    fit: _Fitted, rows: Batch, walk: Walk, has_label: np.ndarray, class_names: Mapping[int, str]
+) -> _Graded:
+    """The labelled rows are judged by themselves, and so are those on which every call failed."""
+    at = np.flatnonzero(has_label | (walk.answered_by < 0))
+    if not has_label.any():
+        rows, at = rows._replace(labels=None, loss=None, errors=None), np.arange(rows.rows)
+    own, own_walk = rows.at(at), Walk(*(values[at] for values in walk))
+    warnings = _diagnostics.about_labels(own, own_walk, class_names)
+
+    cascade = fit.watch.cascade
+    judged = _judging.afterwards(own, fit.standard)
+    was_fitted_on_logged_loss = any(fit.standard.logged)
+    if was_fitted_on_logged_loss and judged.loss_name == "zero_one":
+        # These rows are graded right or wrong, so a row without an answer is one error, whatever
+        # it lost on the fit's scale.
+        cascade = cascade._replace(worst_loss=1.0)
+    loss = _known_loss(cascade, own_walk, judged)
+    claims, untested = _claims(fit, own, judged, loss)
+
+    def on_all_rows(values: np.ndarray, fill: float) -> np.ndarray:
+        every = np.full(rows.rows, fill, values.dtype)
+        every[at] = values
+        return every
+
+    # A row without a label is still part of its cluster, and of the rows that labels stand for.
+    claims = [
+        claim._replace(values=on_all_rows(claim.values, 0), rows=on_all_rows(claim.rows, True))
+        for claim in claims
+    ]
+    is_unmeasured = loss is None and was_fitted_on_logged_loss
+    return _Graded(
+        loss=None if loss is None else on_all_rows(loss, 0),
+        counted=on_all_rows(judged.counted, True),
+        loss_name="logged" if is_unmeasured else judged.loss_name,  # then it names the fit's
+        by=None if loss is None else judged.by,
+        claims=claims,
+        warnings=warnings + untested,
     )
 
 
@@ -228,7 +319,7 @@ def _terms(fitted: Certificate | Choice, target: dict[str, float]) -> _evaluatio
         claims=[],
         per=per,
         length=fitted.length,
-        rule=fitted.cascade.to_dict()["rule"],
+        rule=fitted.cascade.to_dict,
     )
 
 
@@ -281,13 +372,18 @@ def _claims(
         return [risk], []
 
     name = fit.watch.names[fit.baseline]
-    alone = _cascade.alone(cascade, fit.baseline)
-    walk = alone.walk(rows.stages, rows.known)
-    floor = _known_loss(alone, walk, judged)
-    if floor is None:
-        waiting = walk.wanted[walk.wanted >= 0]
+    walk = _cascade.alone(cascade, fit.baseline).walk(rows.stages, rows.known)
+    floor = np.where(walk.wanted < 0, _cascade.kept_loss(cascade, walk, judged.losses), np.nan)
+    is_drawn = np.ones(rows.rows, bool) if rows.audited is None else rows.audited
+    if not is_drawn.any() or np.isnan(floor[is_drawn]).any():
+        waiting = walk.wanted[is_drawn & (walk.wanted >= 0)]
         return [], [_needs_every_row(fit, waiting[0] if waiting.size else fit.baseline)]
-    excess = risk._replace(what=f"the loss beyond that of {name}", values=loss - floor, paired=True)
+    excess = risk._replace(
+        what=f"the loss beyond that of {name}",
+        values=np.where(is_drawn, loss - floor, 0),
+        rows=judged.counted & is_drawn,
+        paired=True,
+    )
     return [excess], []
 
 
@@ -312,7 +408,8 @@ def _needs_every_row(fit: _Fitted, stage: int) -> str:
     name = fit.watch.names[stage]
     return (
         f"the certificate was not tested, as that needs {name}'s output on every row, and blanks "
-        f"no more often than its calls failed at fit; run {name} on all of a random sample of rows"
+        f"no more often than its calls failed at fit; run {name} on all of a random sample of "
+        "rows, as a router does with an audit"
     )
 
 

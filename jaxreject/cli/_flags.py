@@ -12,7 +12,8 @@ _MODEL = (
     "confidence, name the columns, as in FILE:confidence=A,prediction=B or "
     "FILE:confidence=A,correct=B"
 )
-_LABELS = "the true classes, as FILE, FILE:KEY or FILE:COLUMN"
+_LABELS = "the true classes, as FILE, FILE:KEY or FILE:COLUMN; a blank means not labelled"
+_LABEL_CHANCE = "each row's chance of getting a label, unless the labels fell at random"
 _WEIGHTS = "a weight for each row; a row of weight 0 is ignored"
 _GROUPS = "the group of each row"
 _DELTA = "the probability that the certificate is false (default: 0.05)"
@@ -164,9 +165,10 @@ def _add_evaluate(command: argparse.ArgumentParser) -> None:
         action="append",
         nargs=2,
         metavar=("NAME", "SOURCE"),
-        help="for a cascade, give each model's name and file in place of MODEL",
+        help="for a cascade, each model's name and file; or give the router's own log as MODEL",
     )
     add("--labels", action=_Once, metavar="FILE", help=_LABELS)
+    add("--label-chance", action=_Once, metavar="FILE", help=_LABEL_CHANCE)
     add("--weights", action=_Once, metavar="FILE", help=_WEIGHTS)
     add("--groups", action=_Once, metavar="FILE", help=_GROUPS)
     add(
@@ -180,6 +182,17 @@ def _add_evaluate(command: argparse.ArgumentParser) -> None:
         "--state",
         metavar="FILE",
         help="a file that accumulates evidence across batches; it is created if missing",
+    )
+    add(
+        "--new-rows",
+        action="store_true",
+        help="declare that the state has counted none of these rows; without ids you must",
+    )
+    add(
+        "--replace",
+        type=int,
+        metavar="N",
+        help="let these corrected rows take the place of the state's batch N",
     )
     add("--out", metavar="DIR", help="folder for an HTML report and JSON")
     _add_numbering(command)
@@ -296,7 +309,7 @@ def _add_table_reading(command: argparse.ArgumentParser) -> None:
         help="say whether the first line of a table is a header",
     )
     add("--decimal", choices=CHOICES["decimal"], help="say which decimal mark a table uses")
-    add("--na", choices=CHOICES["na"], help="say what NA or None means among a log's answers")
+    add("--na", choices=CHOICES["na"], help="say what NA or None means among answers and labels")
     add("--id-column", metavar="NAME", help="the column that identifies rows (default: id)")
     add(
         "--align",
@@ -308,6 +321,7 @@ def _add_table_reading(command: argparse.ArgumentParser) -> None:
 def _add_labels(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("--labels", action=_Once, metavar="FILE", help=_LABELS)
+    add("--label-chance", action=_Once, metavar="FILE", help=_LABEL_CHANCE)
     add(
         "--loss", choices=LOSSES, default="zero_one", help="the loss to measure (default: zero_one)"
     )

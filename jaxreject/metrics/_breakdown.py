@@ -7,6 +7,7 @@ import numpy as np
 from jaxreject._core import inference
 from jaxreject._core.clusters import Clusters
 from jaxreject._core.groups import Figures, Groups, Means
+from jaxreject._core.labelling import Strata
 
 _MOST_CLASSES = 100
 _LEAST_CLASS_ROWS = 10  # where there are more classes than that
@@ -23,13 +24,25 @@ class Decided(NamedTuple):
     error: np.ndarray | None
     weights: np.ndarray | None
     clusters: Clusters | None = None
+    strata: Strata | None = None  # if only some rows have a loss
+
+    @property
+    def has_label(self) -> np.ndarray:
+        if self.strata is None:
+            return np.full(self.accepted.size, self.loss is not None)
+        return self.strata.labelling.labelled
+
+    def tells_of(self, rows: np.ndarray | bool) -> bool:
+        """Whether the labels can stand for all of these rows."""
+        return self.strata is None or self.strata.worth(rows) is not None
 
     def overall(self) -> Figures:
         return self.by_group(Groups.one(self.accepted.size))["all"]
 
     def by_group(self, groups: Groups, **more: Means) -> dict[str, Figures]:
         """Groups without rows are left out."""
-        parts = {"coverage": self._means(groups, self.accepted, True), **more}
+        coverage = groups.means(self.accepted, True, self.weights, self.clusters)
+        parts = {"coverage": coverage} | more
         if self.loss is not None:
             parts["risk"] = self._means(groups, self.loss, self.counted)
 
@@ -44,10 +57,11 @@ class Decided(NamedTuple):
 
     def by_class(self, classes: Groups | None) -> dict[str, Figures] | None:
         """For the commonest true classes."""
-        if classes is None or self.error is None:
+        if classes is None or self.error is None or not self.tells_of(True):
             return None
         figures = self.by_group(
             classes,
+            coverage=self._means(classes, self.accepted, True),
             error=self._means(classes, self.error, self.accepted),
             miss_rate=self._means(classes, self.error * self.accepted, True),
         )
@@ -60,10 +74,10 @@ class Decided(NamedTuple):
         """The error among accepted rows; and the groups, worst first, where it is far higher."""
         if groups is None or not groups.names:
             return np.nan, {}
-        if self.error is None or not self.accepted.any():
+        if self.error is None or not self.accepted.any() or not self.tells_of(self.accepted):
             return np.nan, {}
         everyone = Groups.one(self.error.size)
-        (overall,) = everyone.means(self.error, self.accepted, self.weights).mean
+        (overall,) = self._replace(clusters=None)._means(everyone, self.error, self.accepted).mean
         errors = self._means(groups, self.error, self.accepted)
 
         tail = _FALSE_ALARMS / len(groups.names)
@@ -73,4 +87,10 @@ class Decided(NamedTuple):
         return overall, {groups.names[i]: errors.mean[i] for i in worst_first}
 
     def _means(self, groups: Groups, values: np.ndarray, rows: np.ndarray | bool) -> Means:
-        return groups.means(values, rows, self.weights, self.clusters)
+        """Of values, or over groups, that only the labels tell. What they cannot is NaN."""
+        if self.strata is None:
+            return groups.means(values, rows, self.weights, self.clusters)
+        worth = self.strata.worth(rows)
+        if worth is None:
+            worth = np.zeros(values.size)
+        return groups.means(values, rows, self.weights, self.clusters, worth)

@@ -1,8 +1,8 @@
 """Watching a fitted rejector or cascade on new rows."""
 
-from jaxreject.monitoring._batches import History
 from jaxreject.monitoring._drift import Change, Drift, drift
 from jaxreject.monitoring._evaluation import Evaluation
+from jaxreject.monitoring._history import History
 from jaxreject.monitoring._monitor import State, adapt, start, update
 from jaxreject.monitoring._profile import Profile
 

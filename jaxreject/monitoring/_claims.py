@@ -9,14 +9,13 @@ import numpy as np
 from jaxreject._core import betting
 from jaxreject._core.clusters import Clusters
 from jaxreject._core.groups import Groups
+from jaxreject._core.labelling import Labelling, Strata
 from jaxreject._core.text import shortened
 from jaxreject.monitoring import _monitor
-from jaxreject.monitoring._batches import History
+from jaxreject.monitoring._standing import LEVEL, MOST, Gains, shown
 
-LEVEL = 0.01  # the chance that any true claim is ever contradicted
 _SLACK = 1 + 1e-6  # for losses in float32
 _POINTS = 50  # on the curve of one file's evidence
-_MOST = 100 * math.log(10)  # evidence is shown up to 1e100
 
 
 class Claim(NamedTuple):
@@ -38,6 +37,7 @@ class Sample(NamedTuple):
     groups: Groups | None
     clusters: Clusters | None
     tests: int  # that any rows could ever be put to, and which share the level
+    strata: Strata | None = None  # if only some rows have labels
 
 
 class Verdict(NamedTuple):
@@ -51,22 +51,18 @@ class Verdict(NamedTuple):
     evidence: list[Any]
 
 
-def counted_as(
-    clusters: Clusters | None, per: str | None, length: int, history: History | None
-) -> Clusters | None:
+def counted_as(clusters: Clusters | None, per: str | None, length: int) -> Clusters | None:
     """New clusters, which count `per` the unit of a certificate on clusters, or else their own.
 
-    Rows count equally only if every batch has one `length`, so the longest so far is kept. A batch
-    of short texts would otherwise count for as much as one of long texts.
+    Rows count equally only if every batch has one `length`, the longest so far. A batch of
+    short texts would otherwise count for as much as one of long texts.
     """
     if clusters is None:
         return None
     if (per or clusters.per) == "cluster":
         return clusters.counted("cluster")
     own = np.bincount(clusters.member) if clusters.length is None else clusters.length
-    length = max(length, int(own.max()), history.length if history else 1)
-    if history:
-        history.length = length
+    length = max(length, int(own.max()))
     return Clusters(clusters.member, np.broadcast_to(length, clusters.member.size))
 
 
@@ -85,47 +81,21 @@ def on_one_file(claims: list[Claim], sample: Sample) -> Verdict:
     return Verdict(
         [tests[name].sentence for name, path in paths.items() if path[-1] >= needed],
         [math.ceil(size * (i + 1) / points) for i in range(points)],
-        [_shown(x, sample) for x in np.max([*paths.values(), np.full(points, -_MOST)], 0)],
+        [shown(x, sample.tests) for x in np.max([*paths.values(), np.full(points, -MOST)], 0)],
     )
 
 
-def on_next_batch(claims: list[Claim], sample: Sample, history: History, old: int) -> None:
-    """Add the evidence of the rows past the `old` ones, by bets that restart with each batch."""
-    size = claims[0].values.size
-    fresh = np.arange(size) >= old
-    if sample.clusters:  # the one that a file ended in was counted as it stood then
-        member = sample.clusters.member
-        if (grown := np.intersect1d(member[:old], member[old:])).size > 1:
-            raise ValueError(
-                f"{grown.size} clusters that were counted have new rows, which depend on the old; "
-                "check the whole file with a new --state, or with none"
-            )
-        fresh &= ~np.isin(member, grown)
-    tests = _tests(
-        [x._replace(rows=fresh & x.rows) for x in claims], sample, np.zeros(size, int), 1
-    )
-    batch = len(history.evidence) + 1
-    # A test that had no rows yet still holds the stakes of the earlier batches.
-    idle = np.full(_monitor.STAKES.size, math.log1p(-1 / batch) if batch > 1 else -np.inf)
-    strongest = -_MOST
-    for name in sorted({*tests, *history.log_wealth}):
-        wealth = _monitor.restarted(np.array(history.log_wealth.get(name, idle)), batch, np)
-        wealth += tests[name].gains[0] if name in tests else 0
-        history.log_wealth[name] = wealth.tolist()
-        evidence = float(_monitor.log_evidence(wealth, batch, np))
-        strongest = max(strongest, evidence)
-        if name in tests and evidence >= betting.log_needed(LEVEL / sample.tests):
-            history.contradictions.setdefault(name, f"in batch {batch}, {tests[name].sentence}")
-    history.evidence.append(_shown(strongest, sample))
-
-
-def so_far(history: History) -> Verdict:
-    batches = list(range(1, len(history.evidence) + 1))
-    return Verdict(list(history.contradictions.values()), batches, history.evidence)
-
-
-def _shown(log_evidence: float, sample: Sample) -> float:
-    return math.exp(np.clip(log_evidence - math.log(sample.tests), -_MOST, _MOST))
+def on_new_rows(
+    claims: list[Claim], sample: Sample, accepted: np.ndarray, is_old: np.ndarray
+) -> dict[str, Gains]:
+    """What the labels that were not counted before do to each test."""
+    if is_old.any():
+        strata = sample.strata or Strata(Labelling(np.ones(is_old.size, bool)), accepted)
+        # Rejected rows only ever speak for a claim, and their labels often come first. So those at
+        # hand are set against each new part of the accepted rows, in proportion to it.
+        sample = sample._replace(strata=strata.without(is_old & accepted))
+    tests = _tests(claims, sample, np.zeros(is_old.size, int), 1)
+    return {name: Gains(x.sentence, x.gains[0].tolist()) for name, x in tests.items()}
 
 
 def _tests(
@@ -165,7 +135,13 @@ def _bets_by_group(
 ) -> Iterator[tuple[str, float, np.ndarray]]:
     """For each group in which a row counts: its name, its mean value, and the bets' gains."""
     chance = np.ones(stretch.size) if sample.chance is None else sample.chance
+    # A row without a label stays, as part of its cluster's size, but weighs nothing.
     rows = np.flatnonzero((groups.member >= 0) & claim.rows & (chance > 0))
+    if sample.strata is not None:
+        worth = sample.strata.worth(claim.counted)
+        if worth is None:
+            return
+        chance = chance * worth
     group, count = groups.member[rows].astype(int), len(groups.names)
     mass = (chance * claim.counted)[rows]
     values = _as_shares(claim, np.where(mass > 0, claim.values[rows], 0))

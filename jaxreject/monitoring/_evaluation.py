@@ -1,9 +1,7 @@
 """From what a policy or a cascade did on new rows to figures, and a verdict on its certificate."""
 
-import copy
-import dataclasses
-import hashlib
-import json
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +10,11 @@ from jaxreject._core.clusters import Clusters
 from jaxreject._core.groups import Figures, Groups
 from jaxreject._core.outputs import PYTHON, Frontend
 from jaxreject.metrics._breakdown import Decided
-from jaxreject.monitoring import _claims
-from jaxreject.monitoring._batches import History
-from jaxreject.monitoring._claims import Claim, Verdict
+from jaxreject.monitoring import _claims, _counting
+from jaxreject.monitoring._claims import Claim, Sample, Verdict
+from jaxreject.monitoring._counting import Arrival, Watch
+from jaxreject.monitoring._history import History
+from jaxreject.monitoring._ledger import Ledger
 from jaxreject.thresholds._thinning import chances
 
 Curve = list[list[float | None]]  # [x values, y values]
@@ -33,7 +33,8 @@ class Evaluation(NamedTuple):
 
     The certificate is contradicted when the `evidence` against it reaches 100. With a `history`,
     that is over so many `batches`, and stays so. The curve "evidence" has it by batch, or else by
-    row. `clusters` is how many there were, or None for independent rows.
+    row. `clusters` is how many there were, or None for independent rows. So many of the `rows`
+    were `labelled`, and those in a class's figures are only such.
     """
 
     rows: int
@@ -59,6 +60,7 @@ class Evaluation(NamedTuple):
     evidence: float | None = None
     batches: int | None = None
     history: History | None = None
+    labelled: int = 0
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -69,8 +71,9 @@ class Outcomes(NamedTuple):
     """What a policy or a cascade did on each row."""
 
     decided: Decided
-    score: np.ndarray  # by which rows that were seen before are known again
-    ids: np.ndarray | None
+    score: np.ndarray  # by which an id that comes again is known to be the same row
+    labelled: int
+    exposed: np.ndarray  # the rows whose labels could speak against a claim
     loss_name: str
     judged_by: str | None
     classes: Groups | None  # the true ones, under the user's names
@@ -90,7 +93,7 @@ class Terms(NamedTuple):
     tests: int = 1  # that any rows could ever be put to, and which share the level
     per: str | None = None  # what counts equally, if the fitted rows were in clusters
     length: int = 1  # the most rows of a cluster that a certificate per row is for
-    rule: object = None  # what decides, as plain data, by which a history knows its owner
+    rule: Callable[[], object] = dict  # gives what decides as plain data, which owns a history
 
 
 def evaluation(
@@ -98,18 +101,20 @@ def evaluation(
     terms: Terms,
     *,
     max_weight: float | None,
-    history: History | None,
+    watch: Watch,
     frontend: Frontend = PYTHON,
 ) -> Evaluation:
-    """The `history` stays as it is, and the result holds the next one."""
+    """It adds the rows to the history, if there is one."""
     decided = outcomes.decided
-    if outcomes.ids is not None and history is None:
-        raise ValueError("ids go with a history; give both")
-    if history is not None:
-        if "delta" not in terms.target:
-            raise ValueError(frontend.worded("`history` needs a certificate to monitor"))
-        history = _continued(history, terms)  # the verdict adds this batch to the copy
-    verdict, notes = _verdict(outcomes, terms, max_weight, history, frontend)
+    watch.check(frontend.worded)
+    sample, notes = _sample(decided, terms, max_weight, frontend)
+    verdict = batches = None
+    if watch.history is not None:
+        verdict, batches, more = _monitored(outcomes, terms, sample, watch, frontend)
+        notes += more
+    elif sample is not None:
+        clusters = _claims.counted_as(decided.clusters, terms.per, terms.length)
+        verdict = _claims.on_one_file(terms.claims, sample._replace(clusters=clusters))
 
     curves = dict(outcomes.curves)
     evidence = None
@@ -141,18 +146,10 @@ def evaluation(
         curves=curves,
         clusters=None if decided.clusters is None else decided.clusters.count,
         evidence=evidence,
-        batches=None if history is None else len(history.batches),
-        history=history,
+        batches=batches,
+        history=watch.history,
+        labelled=outcomes.labelled,
     )
-
-
-def _continued(history: History, terms: Terms) -> History:
-    """A copy to add to. Evidence against one certificate says nothing of another."""
-    written = json.dumps([terms.target, terms.rule], sort_keys=True)
-    owner = hashlib.sha256(written.encode()).hexdigest()
-    if history.owner not in (None, owner):
-        raise ValueError("this history belongs to another policy or cascade; start a new one")
-    return dataclasses.replace(copy.deepcopy(history), owner=owner)
 
 
 def about_another_loss(cure: str = "the labels or grades that it was fitted with") -> str:
@@ -169,22 +166,22 @@ def _mean_price(outcomes: Outcomes) -> tuple[float | None, list[float] | None]:
     return means.listed()[0], means.intervals()[0]
 
 
-def _verdict(
-    outcomes: Outcomes,
-    terms: Terms,
-    max_weight: float | None,
-    history: History | None,
-    frontend: Frontend,
-) -> tuple[Verdict | None, list[str]]:
-    """On these rows and any earlier ones, with warnings. It is None if nothing was tested."""
-    weights, count = outcomes.decided.weights, outcomes.score.size
+def _sample(
+    decided: Decided, terms: Terms, max_weight: float | None, frontend: Frontend
+) -> tuple[Sample | None, list[str]]:
+    """How the rows count, or None if they can test nothing; with warnings."""
+    weights, count = decided.weights, decided.accepted.size
     # A wrong max_weight of the caller's own is an error, whether or not anything is tested.
     chance = None if max_weight is None else chances(weights, max_weight, (count,))
     if not terms.claims:
-        return _earlier_alarm(history), []
-    if not any(np.any(claim.rows & claim.counted) for claim in terms.claims):
-        warning = "no row with a known loss was accepted, so nothing was tested"
-        return _earlier_alarm(history), [warning]
+        return None, []
+    if not any(np.any(claim.rows & claim.counted & decided.has_label) for claim in terms.claims):
+        return None, ["no row with a known loss was accepted, so nothing was tested"]
+    if not all(decided.tells_of(claim.counted) for claim in terms.claims):
+        return None, [
+            "the certificate was not tested, as that needs labels that can stand for the accepted "
+            "rows and for the rejected ones"
+        ]
     if max_weight is None and weights is not None:
         try:
             chance = chances(weights, terms.target.get("max_weight"), (count,))
@@ -193,22 +190,60 @@ def _verdict(
                 "the certificate was not tested, as these weights need `max_weight`: the most that "
                 "any row could weigh"
             )
-            return _earlier_alarm(history), [warning]
-
-    clusters = _claims.counted_as(outcomes.decided.clusters, terms.per, terms.length, history)
-    sample = _claims.Sample(
-        chance=chance, groups=terms.groups, clusters=clusters, tests=terms.tests
+            return None, [warning]
+    sample = Sample(
+        chance=chance,
+        groups=terms.groups,
+        clusters=decided.clusters,
+        tests=terms.tests,
+        strata=decided.strata,
     )
-    warnings = _about_longer(outcomes.decided.clusters, terms)
-    if history is None:
-        return _claims.on_one_file(terms.claims, sample), warnings
+    return sample, _about_longer(decided.clusters, terms)
 
-    old = history._admit(outcomes.score, terms.claims[0].values, outcomes.ids)
-    if old:
-        warnings.append(f"{old} of these {count} rows were counted before, and not again")
-    if old < count:
-        _claims.on_next_batch(terms.claims, sample, history, old)
-    return _claims.so_far(history), warnings
+
+def _monitored(
+    outcomes: Outcomes, terms: Terms, sample: Sample | None, watch: Watch, frontend: Frontend
+) -> tuple[Verdict | None, int, list[str]]:
+    """The verdict on these rows and the earlier ones, the number of batches, and warnings."""
+    assert watch.history is not None
+    if "delta" not in terms.target:
+        raise ValueError(frontend.worded("`history` needs a certificate to monitor"))
+    if sample is not None:
+        watch.check_can_count(frontend.worded)
+    elif watch.replace is not None:
+        raise ValueError("these rows test nothing, so they cannot replace a batch")
+
+    refusal = "`history` monitors another rejector or cascade; give `history` a new one"
+    try:
+        with watch.history._owned(lambda: [terms.target, terms.rule()], refusal) as ledger:
+            warnings = [] if sample is None else _add(ledger, outcomes, terms, sample, watch)
+            verdict, batches = _counting.so_far(ledger), ledger.standing().batches
+    except ValueError as error:
+        raise ValueError(frontend.worded(str(error))) from error
+    # An alarm stays on, even through a batch that tests nothing.
+    is_tested = sample is not None or bool(verdict.contradictions)
+    return verdict if is_tested else None, batches, list(map(frontend.worded, warnings))
+
+
+def _add(
+    ledger: Ledger, outcomes: Outcomes, terms: Terms, sample: Sample, watch: Watch
+) -> list[str]:
+    decided, length = outcomes.decided, ledger.get("length")
+    longest = max(terms.length, length if isinstance(length, int) else 1)
+    clusters = _claims.counted_as(decided.clusters, terms.per, longest)
+    if clusters is not None and clusters.limit is not None:
+        ledger.set("length", clusters.limit)
+
+    rows = Arrival(
+        score=outcomes.score,
+        loss=terms.claims[0].values,
+        labelled=decided.has_label,
+        accepted=outcomes.exposed,
+        clusters=clusters,
+    )
+    sample = sample._replace(clusters=clusters)
+    test = functools.partial(_claims.on_new_rows, terms.claims, sample, outcomes.exposed)
+    return _counting.add(ledger, watch, rows, test, terms.tests)
 
 
 def _about_longer(clusters: Clusters | None, terms: Terms) -> list[str]:
@@ -218,10 +253,3 @@ def _about_longer(clusters: Clusters | None, terms: Terms) -> list[str]:
         f"a cluster has {clusters.longest} rows, but the certificate covers only those of up to "
         f"{terms.length}; its target was tested on all of them"
     ]
-
-
-def _earlier_alarm(history: History | None) -> Verdict | None:
-    """An alarm stays on, even through a batch that tests nothing."""
-    if history is None or not history.contradictions:
-        return None
-    return _claims.so_far(history)

@@ -2,7 +2,9 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from types import ModuleType
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +12,10 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreject._core import betting, checks, weighting
+from jaxreject._core import betting, checks, labelling, weighting
 from jaxreject._core import clusters as clustering
 from jaxreject._core.aliases import Values
+from jaxreject._core.labelling import Labelling
 from jaxreject._core.numerics import promote
 
 STAKES = np.array([0.01, 0.03, 0.1, 0.3])
@@ -84,6 +87,8 @@ def update(
     weights: ArrayLike | None = None,
     max_weight: ArrayLike | None = None,
     clusters: ArrayLike | None = None,
+    labelled: ArrayLike | None = None,
+    label_chance: ArrayLike | None = None,
 ) -> State:
     r"""The monitor after one more batch: pure, for `jit`, `scan` and `vmap`.
 
@@ -96,19 +101,32 @@ def update(
 
     Args:
         state: From `start` or `update`.
-        loss: In [0, 1], `[...]`. It is not read where the row is rejected.
-        rejected: A mask, `[...]`. Mark rows without a label as rejected too.
+        loss: In [0, 1], `[...]`. It is not read where the row is rejected, or has no label.
+        rejected: A mask, `[...]`.
         weights: Not negative, `[...]`, for the risk as the weights describe it. Give padding 0.
         max_weight: The most that any row could weigh. Weights of 0 and 1 need none.
         clusters: As for `thresholds.certify`, and they may be traced. By default the first of
             several axes is the cluster.
+        labelled: A mask of the rows whose loss is known, `[...]`; by default all.
+        label_chance: Each row's chance of getting a label, `[...]`, fixed before that was seen.
+            Without it, the labels must have fallen at random among the accepted rows.
 
     Returns:
         The next `State`.
     """
     if state.risk.ndim:
         raise ValueError("state holds several monitors; update them under jax.vmap")
+    shape = checks.same_shape(loss=loss, rejected=rejected)[0].shape
+    absent: Any = (
+        False if weights is None else checks.same_shape(loss=loss, weights=weights)[1] == 0
+    )
+    partly = labelling.checked(labelled, label_chance, shape, _shaped_as(shape), absent)
+    if partly is not None:
+        loss = jnp.where(partly.labelled, checks.array("loss", loss), 0)
     excess, _ = _excess(loss, rejected, state.risk, weights)
+    if partly is not None:
+        is_read = (checks.array("rejected", rejected) == 0) & ~jnp.asarray(absent)
+        excess = excess * _share_of_least_chance(partly, is_read).astype(excess.dtype)
     present = jnp.ones_like(excess)
     if weights is not None:
         share = _share_of_max_weight(weights, max_weight)
@@ -218,6 +236,24 @@ def _share_of_max_weight(weights: ArrayLike, max_weight: ArrayLike | None) -> Ar
         return checks.values("weights", weights, lambda v: (v == 0) | (v == 1), wanted)
     max_weight = checks.scalar("max_weight", checks.positive("max_weight", max_weight))
     return checks.share("weights / max_weight", checks.array("weights", weights) / max_weight)
+
+
+def _shaped_as(shape: tuple[int, ...]) -> Callable[[str, Values], Values]:
+    def checked(name: str, values: Values) -> Values:
+        if values.shape != shape:
+            raise ValueError(f"{name} has shape {values.shape}; give {shape}, as the loss has")
+        return values
+
+    return checked
+
+
+def _share_of_least_chance(partly: Labelling, is_read: Array) -> Array:
+    """From 0 to 1, likewise. Labels on rejected rows are not read, and so cost nothing."""
+    least = jnp.where(is_read, partly.chances, 1).min()
+    least = checks.where(
+        least > 0, least, lambda: "label_chance must be above 0 for every accepted row"
+    )
+    return jnp.where(is_read, least * partly.inverse, 0)
 
 
 def _members(clusters: ArrayLike, shape: tuple[int, ...]) -> np.ndarray | Array:

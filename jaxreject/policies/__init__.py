@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jaxreject._core.unreachable import UnreachableTarget
     from jaxreject.policies._apply import Decisions, apply
+    from jaxreject.policies._audit import audit
     from jaxreject.policies._catalogue import score_names
     from jaxreject.policies._compare import compare
     from jaxreject.policies._comparison import Comparison, ScoreFigures
@@ -24,6 +25,7 @@ __all__ = [
     "ScoreFigures",
     "UnreachableTarget",
     "apply",
+    "audit",
     "compare",
     "evaluate",
     "fit",
@@ -38,6 +40,7 @@ _HOMES = {
     "ScoreFigures": "_comparison",
     "UnreachableTarget": "_targets",
     "apply": "_apply",
+    "audit": "_audit",
     "compare": "_compare",
     "evaluate": "_evaluate",
     "fit": "_fit",

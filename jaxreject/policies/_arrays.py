@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxreject._core import checks, logs, outputs, spelling, weighting
+from jaxreject._core import checks, labelling, logs, outputs, spelling, weighting
 from jaxreject._core import clusters as clustering
 from jaxreject._core.chunks import LazyRows
 from jaxreject._core.clusters import ClusterIds
 from jaxreject._core.groups import MOST_GROUPS, Groups
+from jaxreject._core.labelling import Labelling
 from jaxreject._core.logs import Values
 from jaxreject._core.numerics import promote
 from jaxreject._core.outputs import Model, Outputs
@@ -39,6 +40,8 @@ class Arguments(NamedTuple):
     clusters: ClusterIds = None
     per: str | None = None
     class_names: ClassNames | None = None
+    labelled: ArrayLike | None = None
+    label_chance: ArrayLike | None = None
 
 
 class Layout(NamedTuple):
@@ -129,6 +132,7 @@ def narrowed(rows: Rows) -> Rows:
 
 def _as_read(given: Any) -> LaidOut:
     """A reader has checked and numbered these rows, and dropped those that are absent."""
+    layout = Layout(shape=(given.model.count,))
     rows = Rows(
         model=given.model,
         reference=given.reference,
@@ -136,8 +140,9 @@ def _as_read(given: Any) -> LaidOut:
         labels=given.labels,
         weights=given.weights,
         costs=given.costs,
+        labelling=_labelling(given, layout),
     )
-    return LaidOut(rows=rows, layout=Layout(shape=(rows.count,)))
+    return LaidOut(rows=rows, layout=layout)
 
 
 def _from_arrays(given: Arguments) -> LaidOut:
@@ -159,9 +164,10 @@ def _from_arrays(given: Arguments) -> LaidOut:
         if isinstance(log, dict)
     }
     said = {name: log["prediction"] for name, log in flat_logs.items() if "prediction" in log}
-    if given.labels is not None:
-        said["labels"] = _labels(given.labels, layout, classes)
-    answers = _numbered(said, classes, layout.absent)
+    partly = _labelling(given, layout)
+    is_unlabelled = False if partly is None else ~partly.labelled
+    labels = None if given.labels is None else _labels(given.labels, layout, classes)
+    answers = _numbered_with(labels, is_unlabelled, said, classes, layout.absent)
 
     built = {name: _from_logits(name, table, layout) for name, table in tables.items()}
     for name, log in flat_logs.items():
@@ -169,7 +175,7 @@ def _from_arrays(given: Arguments) -> LaidOut:
             name,
             log,
             prediction=answers.numbers.get(name),
-            excused=layout.absent,
+            excused=layout.absent | is_unlabelled,
             place=layout.place,
         )
     rows = Rows(
@@ -180,6 +186,7 @@ def _from_arrays(given: Arguments) -> LaidOut:
         weights=weights,
         costs=costs,
         class_names=answers.names,
+        labelling=partly,
     )
     return LaidOut(rows=rows, layout=layout, is_broken=answers.is_broken)
 
@@ -231,6 +238,12 @@ def _weighted(given: ArrayLike | None, shape: tuple[int, ...]) -> tuple[Layout, 
     return Layout(shape=shape, kept=kept), weights[kept]
 
 
+def _labelling(given: Arguments, layout: Layout) -> Labelling | None:
+    return labelling.checked(
+        given.labelled, given.label_chance, layout.shape, layout.flat, layout.absent
+    )
+
+
 def _labels(given: Labels, layout: Layout, classes: int | None) -> Values:
     labels = checks.on_host(logs.as_answers(given))
     if labels.shape == (*layout.shape, classes):
@@ -266,6 +279,28 @@ def _class_names(given: ClassNames | None, rows: Rows) -> Mapping[int, str]:
     if rows.model.classes not in (None, len(names)) or len(set(names)) < len(names):
         raise ValueError(f"class_names must be a different name for each class, not {names!r:.60}")
     return dict(enumerate(names))
+
+
+def _numbered_with(
+    labels: Values | None,
+    is_unlabelled: Values | bool,
+    said: dict[str, Values],
+    classes: int | None,
+    absent: Values | bool,
+) -> _Answers:
+    """The labels join what the logs `said`. A row without one gets -1, whatever it holds."""
+    if labels is None or isinstance(is_unlabelled, bool):
+        return _numbered(said if labels is None else said | {"labels": labels}, classes, absent)
+    xp = checks.namespace(labels, is_unlabelled, absent)
+    is_unread = is_unlabelled | absent
+    if xp is not np:
+        said = said | {"labels": xp.where(is_unread, 0, checks.array("labels", labels))}
+    elif not is_unread.all():  # a labelled row's stands in, which adds no answer of its own
+        stand_in = np.where(is_unread, is_unread.argmin(), np.arange(labels.size))
+        said = said | {"labels": labels[stand_in]}
+    answers = _numbered(said, classes, absent)
+    numbers = xp.where(is_unlabelled, -1, answers.numbers.get("labels", -1)).astype(np.int32)
+    return answers._replace(numbers=answers.numbers | {"labels": numbers})
 
 
 def _numbered(said: dict[str, Values], classes: int | None, absent: Values | bool) -> _Answers:
@@ -311,7 +346,8 @@ def _as_classes(
         name if name == "labels" else f"{name}'s prediction",
         checks.namespace(answers, unread).where(unread, 0, answers * 1),
         lambda values: _is_class(values, classes or _MOST_NUMBERED),
-        f"whole numbers from 0{last} (give padding a weight of 0; {_AS_A_LOG})",
+        f"whole numbers from 0{last} (give padding a weight of 0, and mark the rows that have a "
+        f"label as labelled; {_AS_A_LOG})",
     )
     numbers = checks.on_host(checked)
     is_wrong = numbers != numbers  # a wrong traced value has become NaN

@@ -4,6 +4,7 @@ A target that is out of reach is raised with what would help. If it is traced, a
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from jax import Array
@@ -15,39 +16,45 @@ from jaxreject._core import clusters as clustering
 from jaxreject._core.clusters import Clusters
 from jaxreject._core.logs import Values
 from jaxreject._core.unreachable import UnreachableTarget
+from jaxreject.policies import _thinned
 from jaxreject.policies._goal import Context, Cut, Goal, Sample, is_concrete
 from jaxreject.thresholds import _misses, _thinning
 from jaxreject.thresholds._betting import Members
 from jaxreject.thresholds._certify import mean
 
 
-def for_risk(goal: Goal, sample: Sample, context: Context) -> Cut:
-    worst = checks.as_floats(context.worst if goal.max_loss is None else goal.max_loss)
+def worst_loss(goal: Goal, of_its_kind: ArrayLike) -> Any:
+    worst = checks.as_floats(of_its_kind if goal.max_loss is None else goal.max_loss)
     if checks.is_readable(worst) and np.isinf(worst):
         raise ValueError(
             "a risk can be certified only for a bounded loss: zero_one, brier, costs, or a logged "
             "loss; choose one of those, or fit to a coverage or a cost"
         )
-    certificate = _certificate(goal, sample, worst, context.key)
+    return worst
+
+
+def for_risk(goal: Goal, sample: Sample, context: Context) -> Cut:
+    worst = worst_loss(goal, context.worst)
+    certificate = _best_certificate(goal, sample, worst, context.key)
     if is_concrete(goal, sample, context) and not certificate.feasible:
         raise _out_of_reach(goal, sample, float(worst), certificate.bound, context)
 
     xp = checks.namespace(certificate.threshold)
-    accepted = xp.where(sample.score < certificate.threshold, _mass(sample), 0)
+    accepted = xp.where(sample.score < certificate.threshold, sample.graded_mass, 0)
+    plain = mean(sample.loss, accepted)
     is_misleading = clustering.check_average(
-        sample.clusters,
-        "the risk",
-        mean(sample.loss, accepted),
-        goal.value,
-        context.frontend.worded,
+        sample.clusters, "the risk", plain, goal.value, context.frontend.worded
     )
     return _unless(is_misleading, certificate.threshold, certificate.bound)
 
 
 def for_miss_rates(goal: Goal, sample: Sample, context: Context) -> Cut:
     """The strictest of the classes' thresholds. The classes share delta evenly."""
+    goal, sample, is_refused = _thinned.for_miss_rates(goal, sample, context.frontend)
     score = checks.namespace(sample.score).where(sample.score < np.inf, sample.score, np.inf)
-    chance = _thinning.chances(sample.weights, goal.max_weight, score.shape)
+    chance = sample.weights
+    if score.size:
+        chance = _thinning.chances(sample.weights, goal.max_weight, score.shape)
     sample = sample._replace(score=score, error=checks.as_floats(sample.error), weights=chance)
     classes = {name: sample.where(sample.truth == goal.classes[name]) for name in goal.value}
 
@@ -56,16 +63,15 @@ def for_miss_rates(goal: Goal, sample: Sample, context: Context) -> Cut:
     xp = checks.namespace(edges, rates, goal.delta, chance)
     edge = xp.asarray(edges).min()
 
-    is_misleading = False
     for name, own in classes.items():
-        plain = mean(own.error * (own.score < edge), _mass(own))
+        plain = mean(own.error * (own.score < edge), own.mass)
         what = f"the miss rate of class {name}"
-        is_misleading |= clustering.check_average(
+        is_refused |= clustering.check_average(
             sample.clusters, what, plain, goal.value[name], context.frontend.worded
         )
     bound = xp.asarray(rates).max()
-    is_broken = xp.isnan(bound * goal.delta) | ~(_mass(sample).sum() > 0)
-    return _unless(is_misleading, xp.where(is_broken, np.nan, edge), bound)
+    is_broken = xp.isnan(bound * goal.delta * sample.mass.sum())
+    return _unless(is_refused, xp.where(is_broken, np.nan, edge), bound)
 
 
 def about_fewer(sample: Sample) -> str:
@@ -82,8 +88,26 @@ def _unless(is_refused: Values | bool, edge: ArrayLike, bound: ArrayLike) -> Cut
     return Cut(threshold=edge, bound=xp.where(edge > -np.inf, bound, np.nan))
 
 
-def _mass(sample: Sample) -> Values:
-    return np.ones(sample.score.size) if sample.weights is None else sample.weights
+def _best_certificate(
+    goal: Goal, sample: Sample, worst: ArrayLike, key: Array
+) -> thresholds.Certificate:
+    """Of the attempts that the labels allow. Only its threshold, bound and feasibility are kept."""
+    found = []
+    for own_goal, own, cap in _thinned.for_risk(goal, sample):
+        has_rows = own.mass.sum() != 0
+        if checks.is_readable(has_rows) and not has_rows:
+            found.append((-np.inf, worst))
+            continue
+        certificate = _certificate(own_goal, own, worst, key)
+        xp = checks.namespace(certificate.threshold, cap)
+        edge = xp.where(has_rows, xp.minimum(certificate.threshold, cap), -np.inf)
+        found.append((edge, certificate.bound))
+
+    xp = checks.namespace(found)
+    edges, bounds = (xp.asarray(each) for each in zip(*found, strict=True))
+    is_feasible = edges.max() > -np.inf
+    bound = xp.where(is_feasible, bounds[edges.argmax()], bounds.min())
+    return thresholds.Certificate(edges.max(), np.nan, bound[()], is_feasible)
 
 
 def _certificate(
@@ -107,7 +131,9 @@ def _out_of_reach(
     goal: Goal, sample: Sample, worst: float, least: float, context: Context
 ) -> UnreachableTarget:
     size, unit = sample.score.size, "rows"
-    if sample.clusters:
+    if sample.labelling is not None:
+        size, unit = int(sample.labelling.labelled.sum()), "labelled rows"
+    elif sample.clusters:
         size, unit = sample.clusters.count, "clusters"
     message = (
         f"risk {goal.value:g} cannot be certified at delta {goal.delta:g}: the least risk that "
@@ -118,10 +144,10 @@ def _out_of_reach(
         message += f", and even with no errors {needed} {unit} are needed"
     unpadded = _without_padding(sample)
     if unpadded is not None:
-        certificate = _certificate(goal, unpadded, worst, context.key)
+        certificate = _best_certificate(goal, unpadded, worst, context.key)
         reach = goal.value if certificate.feasible else _rounded_up(certificate.bound)
         message += _about_padding(sample.clusters, f"a risk of {reach:g} can be certified")
-    return UnreachableTarget(message, least_risk=least, rows_needed=needed)
+    return UnreachableTarget(message, least_risk=float(least), rows_needed=needed)
 
 
 def _rounded_up(risk: float) -> float:
@@ -161,7 +187,7 @@ def _edge_of_class(goal: Goal, name: str, own: Sample, context: Context) -> Valu
 
     if own.clusters is not None:
         members = Members.of(own.clusters)
-        edge = _misses.by_cluster(own.score, own.error, _mass(own), members, rate, delta)
+        edge = _misses.by_cluster(own.score, own.error, own.mass, members, rate, delta)
         if can_raise and edge == -math.inf:
             raise _too_few_clusters(goal, name, own)
         return edge

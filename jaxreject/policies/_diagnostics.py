@@ -23,6 +23,12 @@ def about_learning(wins: dict[str, bool], scored: Scored) -> list[str]:
 
 def about_predictions(scored: Scored, judged_by: str | None) -> list[str]:
     """Signs that the inputs' rows are out of order, or that the reference is of no help."""
+    if scored.labelling is not None:
+        # Labels may fall mostly on doubtful rows, so each must count for those that it stands for.
+        weights = scored.labelling.weighing(scored.weights)
+        if not weights.any():
+            return []
+        scored = scored._replace(weights=weights).at(np.flatnonzero(weights))
     warnings = []
     if judged_by != "reference":
         warnings += _about_labels(scored)

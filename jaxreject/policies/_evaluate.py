@@ -14,6 +14,7 @@ from jaxreject._core.text import as_lists
 from jaxreject.metrics import _summary
 from jaxreject.monitoring import Evaluation, History, _evaluation
 from jaxreject.monitoring._claims import Claim
+from jaxreject.monitoring._counting import Watch
 from jaxreject.policies import _apply, _arrays, _diagnostics, _judging, _scoring
 from jaxreject.policies._arrays import ClassNames, Labels
 from jaxreject.policies._grouping import GroupIds
@@ -38,6 +39,10 @@ def evaluate(
     history: History | None = None,
     ids: ArrayLike | None = None,
     class_names: ClassNames | None = None,
+    labelled: ArrayLike | None = None,
+    label_chance: ArrayLike | None = None,
+    new_rows: bool = False,
+    replace: int | None = None,
 ) -> Evaluation:
     """Check a policy on new rows. It runs on the host, so not under `jit`, `vmap` or `grad`.
 
@@ -58,10 +63,16 @@ def evaluate(
         groups: Each row's, `[...]`, for the figures of each group, and for its threshold.
         clusters: As for `fit`. If the policy was fitted with clusters, give these rows' too, or
             False if they are independent.
-        history: To carry the evidence from batch to batch: `monitoring.History()` at first, and
-            then the last result's. Rows that it has counted are not counted again.
-        ids: Each row's, `[...]`, by which the history knows it again.
+        history: A `monitoring.History`, to which this batch's evidence is added.
+        ids: Each row's, `[...]`. The history counts a row once, when its label first arrives.
         class_names: For the figures by class.
+        labelled: A mask of the rows that have a label or a grade, `[...]`. Coverage and drift use
+            all the rows.
+        label_chance: Each row's chance of getting a label, `[...]`. Without it, the labels must
+            have fallen at random among the accepted rows, and are refused if the scores show
+            otherwise.
+        new_rows: In place of `ids`, it declares that the history has counted none of these rows.
+        replace: The number of a batch of the history, whose place these corrected rows take.
 
     Returns:
         The `monitoring.Evaluation`.
@@ -83,6 +94,8 @@ def evaluate(
         groups=groups,
         clusters=clusters,
         class_names=class_names,
+        labelled=labelled,
+        label_chance=label_chance,
     )
     rows, layout = _arrays.on_host("evaluate", given, policy)
     if policy.clusters is not None and rows.lacks_clusters:
@@ -93,31 +106,46 @@ def evaluate(
     judge = dataclasses.replace(policy, loss=_loss_name(policy, rows.model, is_judged))
     scores = {policy.name: decision.score}
     scored = _judging.judged(_arrays.in_parts(rows), judge, scores, decision.prediction)
+    partly = scored.stratified(decision.rejected, rows.groups)
+    if partly.fault is not None:
+        raise ValueError(rows.worded(partly.fault))
     claims, notes = _claims(policy, judge, rows, scored, decision.rejected)
+    notes += map(rows.worded, partly.warnings)
 
-    curves = {}
-    if scored.model.loss is not None:
-        _, curve = _summary.abstaining(logs.ranks(decision.score), scored.model.loss, rows.weights)
-        curves["risk_coverage"] = as_lists(curve)
     outcomes = _evaluation.Outcomes(
-        decided=scored.decided(decision.rejected),
+        decided=scored.decided(decision.rejected, partly.strata),
         score=decision.score,
-        ids=None if ids is None else layout.flat("ids", np.asarray(ids)),
+        labelled=scored.labelled,
+        exposed=~decision.rejected,
         loss_name=judge.loss,
         judged_by=rows.judged_by,
         classes=rows.true_classes(scored.truth),
         groups=bounded if rows.groups is None else rows.groups,
         drifts=drifts,
         warnings=warnings + notes + _diagnostics.about_predictions(scored, rows.judged_by),
-        curves=curves,
+        curves=_curves(scored.graded(partly.strata)),
     )
     terms = _terms(policy, claims)._replace(groups=bounded)
+    watch = Watch(
+        history=history,
+        ids=None if ids is None else layout.flat("ids", np.asarray(ids)),
+        new_rows=new_rows,
+        replace=replace,
+    )
     result = _evaluation.evaluation(
-        outcomes, terms, max_weight=max_weight, history=history, frontend=rows.model.frontend
+        outcomes, terms, max_weight=max_weight, watch=watch, frontend=rows.model.frontend
     )
     unequal = _diagnostics.about_unequal(outcomes.decided, outcomes.classes, "true class")
     unequal += _diagnostics.about_unequal(outcomes.decided, rows.groups, "group")
     return result._replace(warnings=result.warnings + unequal)
+
+
+def _curves(graded: Scored | None) -> dict[str, _evaluation.Curve]:
+    if graded is None or graded.model.loss is None:
+        return {}
+    (score,) = graded.scores.values()
+    _, curve = _summary.abstaining(logs.ranks(score), graded.model.loss, graded.weights)
+    return {"risk_coverage": as_lists(curve)}
 
 
 def _loss_name(policy: Policy, model: Outputs, is_judged: bool) -> str:
@@ -135,9 +163,8 @@ def _terms(policy: Policy, claims: list[Claim]) -> _evaluation.Terms:
     tests = max(len(target.get("miss_rate", ())), 1) * (1 + len(policy.thresholds or ()))
     length = 1 if policy.guarantee is None else int(np.asarray(policy.guarantee.length))
     per = None if policy.clusters is None else policy.per
-    rule = [policy.name, np.asarray(policy.threshold).tolist()]
     return _evaluation.Terms(
-        target=target, claims=claims, tests=tests, per=per, length=length, rule=rule
+        target=target, claims=claims, tests=tests, per=per, length=length, rule=policy.to_dict
     )
 
 
@@ -156,6 +183,10 @@ def _claims(
             return [], [_evaluation.about_another_loss(rows.worded("`reference` and no labels"))]
         return [], [_evaluation.about_another_loss()]
     if "miss_rate" in target:
+        if _splits_clusters(policy, rows):
+            return [], [
+                "a miss rate by cluster was not tested, as that needs clusters labelled whole"
+            ]
         return _miss_claims(guarantee, rows, scored, rejected)
     worst = target.get("max_loss", _scoring.worst_loss(judge.loss, judge.costs))
     claim = Claim(
@@ -167,6 +198,14 @@ def _claims(
         worst=float(worst),
     )
     return [claim], []
+
+
+def _splits_clusters(policy: Policy, rows: Rows) -> bool:
+    """Whether each cluster counts equally, and some has a share of a class that is not known."""
+    if rows.clusters is None or rows.labelling is None:
+        return False
+    per = rows.clusters.per if policy.clusters is None else policy.per
+    return per == "cluster" and bool(rows.labelling.splits(rows.clusters))
 
 
 def _miss_claims(

@@ -42,6 +42,8 @@ def fit(
     clusters: ClusterIds = None,
     max_loss: ArrayLike | None = None,
     per: str | None = None,
+    labelled: ArrayLike | None = None,
+    label_chance: ArrayLike | None = None,
 ) -> Policy:
     """Fit a rejector to one of `coverage`, `cost`, `risk` and `miss_rate`.
 
@@ -88,6 +90,11 @@ def fit(
         per: "row" or "cluster", to say which counts equally in a certificate on clusters. With ids,
             "row" is for clusters no larger than the largest here. It must be given if the rows'
             plain average passes the target.
+        labelled: A mask of the rows that have a label or a grade, `[...]`. The others have no loss,
+            whatever they hold, but count for a coverage and for drift.
+        label_chance: Each row's chance of getting a label, `[...]`, fixed before that was seen.
+            Without it the labels must have fallen at random, and are refused if the scores show
+            otherwise.
 
     Returns:
         The `Policy`. Those that differ only in their target have the same tree structure.
@@ -108,6 +115,8 @@ def fit(
         groups=groups,
         clusters=clusters,
         per=per,
+        labelled=labelled,
+        label_chance=label_chance,
     )
     options = _fitting.Options(
         coverage=coverage,
@@ -145,8 +154,9 @@ def fit_and_report(
 
     Returns:
         The `Policy`, and a dict of the figures that the command `fit` shows: "risk", "accuracy",
-        "by_class", "by_group", the "separate_rows" that tuning took, and "warnings". With a
-        reference it has that one's figures too, and those of deferring to it.
+        "by_class", "by_group", the "separate_rows" that tuning took, how many of the others were
+        "labelled", and "warnings". With a reference it has that one's figures too, and those of
+        deferring to it.
 
     Examples:
         >>> logits = jax.numpy.array([[3.0, -1.0], [0.2, -0.1]])

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreject._core import checks, copies
+from jaxreject._core import checks, copies, labelling
 from jaxreject._core.groups import MOST_GROUPS, Groups, are_small_numbers
 from jaxreject._core.logs import Values
 from jaxreject.monitoring import _profile
@@ -70,7 +70,7 @@ def fitted(given: _arrays.Arguments, options: Options, key: Array) -> Fitted:
         raise ValueError(
             "a learned score is fitted on the host: call fit outside jit, vmap and grad"
         )
-    _check_goal(goal, rows, options.per_class)
+    check_goal(goal, rows, options.per_class)
     _check_clusters(goal, given, rows, start)
     if goal.name == "miss_rate":
         goal = goal._replace(classes={name: _class_number(name, rows) for name in goal.value})
@@ -81,13 +81,16 @@ def fitted(given: _arrays.Arguments, options: Options, key: Array) -> Fitted:
     baseline = dataclasses.replace(policy, score=start.score, float64=start.float64)
     scored = score_rows(remaining.rows, {start.name: baseline, policy.name: policy}, policy)
 
+    if goal.name != "coverage" or _tuning.looks_at_losses(choices, options.calibrate):
+        is_broken |= _are_labels_refused(rows, scored.scores[start.name], scored.model.prediction)
+
     groups = _by_prediction(rows, scored.model.prediction) if options.per_class else rows.groups
     if groups is not None and remaining.at is not None:
         groups = groups.at(remaining.at)
     setting = scored.at(remaining.at)
     policy, rejected = _with_thresholds(policy, goal, rows, setting, groups, options.per_class, key)
-    policy = _with_profile(policy, rows, setting, remaining, rejected)
-    policy = _finished(policy, is_broken)
+    policy = with_profile(policy, rows, setting, remaining, rejected)
+    policy = finished(policy, is_broken)
     return Fitted(
         policy=policy,
         rows=rows,
@@ -99,7 +102,7 @@ def fitted(given: _arrays.Arguments, options: Options, key: Array) -> Fitted:
     )
 
 
-def _check_goal(goal: Goal, rows: Rows, per_class: bool) -> None:
+def check_goal(goal: Goal, rows: Rows, per_class: bool) -> None:
     """The rows must have all that the target needs."""
     if goal.name != "coverage":
         rows.require(f"a {goal.words}", "losses")
@@ -155,6 +158,26 @@ def _check_clusters(goal: Goal, given: _arrays.Arguments, rows: Rows, baseline: 
         copies.check_not_copied(rows.features, score, rows.model.frontend)
 
 
+def _are_labels_refused(rows: Rows, score: Values, prediction: Values | None) -> Values | bool:
+    """If they cannot have fallen by their chances. Unless that is traced, it raises."""
+    partly = rows.labelling
+    if partly is None:
+        return False
+    present = np.ones(rows.count, bool) if rows.present is None else rows.present
+    columns = score, prediction, None if rows.groups is None else rows.groups.member
+    has_too_many = labelling.has_too_many(partly, present, rows.clusters)
+    is_refuted = labelling.is_refuted(partly, columns, present, rows.clusters)
+    if not checks.is_readable([has_too_many, is_refuted]):
+        return has_too_many | is_refuted | jnp.isnan(partly.chances).any()
+    if not partly.labelled.any():
+        raise ValueError("no row has a label")
+    if has_too_many:
+        raise ValueError(rows.worded(labelling.TOO_MANY))
+    if is_refuted:
+        raise ValueError(rows.worded(labelling.refusal(partly, "these rows")))
+    return False
+
+
 def _class_number(name: str, rows: Rows) -> int:
     """Of a miss rate's class, which is given by its name, or else by its number."""
     number = rows.class_number(name)
@@ -197,6 +220,7 @@ def _with_thresholds(
         truth=setting.truth,
         weights=setting.weights,
         clusters=setting.clusters,
+        labelling=setting.labelling,
     )
     context = _goal.Context(
         worst=_scoring.worst_loss(policy.loss, policy.costs),
@@ -261,7 +285,7 @@ def _coverage_by_group(
     return 1.0 * (total > 0), accepted / xp.where(total > 0, total, np.nan)
 
 
-def _with_profile(
+def with_profile(
     policy: Policy, rows: Rows, setting: Scored, remaining: Part, rejected: Values
 ) -> Policy:
     observed = remaining.rows.observed(
@@ -277,7 +301,7 @@ def _with_profile(
     return dataclasses.replace(policy, clusters=1.0 * rows.clusters.count, per=rows.clusters.per)
 
 
-def _finished(policy: Policy, is_broken: Values | bool) -> Policy:
+def finished(policy: Policy, is_broken: Values | bool) -> Policy:
     """With what decides on the device, but for a float64 threshold that JAX would round."""
     threshold = checks.namespace(is_broken, policy.threshold).where(
         is_broken, np.nan, policy.threshold

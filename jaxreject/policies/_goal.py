@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from jaxreject._core import checks, weighting
 from jaxreject._core.choices import DELTA
 from jaxreject._core.clusters import Clusters
+from jaxreject._core.labelling import Labelling
 from jaxreject._core.logs import Values
 from jaxreject._core.outputs import Frontend
 
@@ -52,6 +53,16 @@ class Sample(NamedTuple):
     truth: Any
     weights: Values | None
     clusters: Clusters | None
+    labelling: Labelling | None = None
+
+    @property
+    def mass(self) -> Values:
+        return np.ones(self.score.size) if self.weights is None else self.weights
+
+    @property
+    def graded_mass(self) -> Values:
+        """The same for a mean of the losses, which only the labelled rows have."""
+        return self.mass if self.labelling is None else self.labelling.weighing(self.weights)
 
     def at(self, rows: np.ndarray) -> "Sample":
         part = jax.tree.map(lambda values: values[rows], self._replace(clusters=None))

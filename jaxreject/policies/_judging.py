@@ -12,6 +12,8 @@ from jax import Array
 from jaxreject._core import checks, logs
 from jaxreject._core.chunks import Stored
 from jaxreject._core.clusters import Clusters
+from jaxreject._core.groups import Groups
+from jaxreject._core.labelling import Labelling, Strata, Stratified, stratified
 from jaxreject._core.logs import Values
 from jaxreject._core.outputs import Outputs
 from jaxreject.metrics._breakdown import Decided
@@ -40,6 +42,7 @@ class Scored(NamedTuple):
     truth: Values | None
     weights: Values | None
     clusters: Clusters | None
+    labelling: Labelling | None = None  # a row without a label has no error or loss, and truth -1
 
     def at(self, positions: np.ndarray | None) -> "Scored":
         if positions is None:
@@ -51,7 +54,33 @@ class Scored(NamedTuple):
             truth=_at(self.truth, positions),
             weights=_at(self.weights, positions),
             clusters=None if self.clusters is None else self.clusters.at(positions),
+            labelling=None if self.labelling is None else self.labelling.at(positions),
         )
+
+    @property
+    def labelled(self) -> int:
+        """How many rows have a loss."""
+        if self.model.loss is None:
+            return 0
+        return (
+            self.model.loss.size if self.labelling is None else int(self.labelling.labelled.sum())
+        )
+
+    def stratified(self, rejected: np.ndarray, groups: Groups | None) -> Stratified:
+        """How far the labels can stand for the accepted rows, and for these."""
+        *_, score = self.scores.values()
+        columns = score, self.model.prediction, None if groups is None else groups.member
+        return stratified(self.labelling, ~rejected, columns, self.clusters)
+
+    def graded(self, strata: Strata | None) -> "Scored | None":
+        """The labelled rows, weighted to stand for all; or None if they cannot."""
+        if strata is None:
+            return self
+        worth = strata.worth(True)
+        if worth is None:
+            return None
+        weights = worth if self.weights is None else worth * self.weights
+        return self._replace(weights=weights, labelling=None).at(np.flatnonzero(worth))
 
     def mean(self, values: np.ndarray) -> float:
         if self.weights is None:
@@ -61,7 +90,7 @@ class Scored(NamedTuple):
     def accuracy(self, outcome: Outcome) -> float | None:
         return None if outcome.error is None else 1 - self.mean(outcome.error)
 
-    def decided(self, rejected: np.ndarray) -> Decided:
+    def decided(self, rejected: np.ndarray, strata: Strata | None = None) -> Decided:
         """For the figures of these decisions. A rejector's risk counts the accepted rows."""
         return Decided(
             accepted=~rejected,
@@ -70,6 +99,7 @@ class Scored(NamedTuple):
             error=self.model.error,
             weights=self.weights,
             clusters=self.clusters,
+            strata=strata,
         )
 
     @property
@@ -122,7 +152,7 @@ def judged(
     truth, reference = _at(rows.labels, at), Outcome()
     if rows.reference is not None:
         truth, reference = _judged_reference(rows, rows.reference, judge, truth, at)
-    model = _against(truth, model, rows.model, rows, judge, at)
+    model = _if_labelled(_against(truth, model, rows.model, rows, judge, at), rows, at)
     if _has_infinite_loss(model):
         first = int(np.isfinite(model.loss).argmin())
         raise ValueError(
@@ -141,6 +171,7 @@ def judged(
         truth=truth,
         weights=_at(rows.weights, at),
         clusters=clusters,
+        labelling=_at(rows.labelling, at),
     )
 
 
@@ -162,12 +193,28 @@ def _judged_reference(
     if is_truth:
         truth = outcome.prediction
         outcome = Outcome(prediction=truth)
-    outcome = _against(truth, outcome, reference, rows, judge, at)
+        if rows.labelling is not None:
+            labelled = _at(rows.labelling.labelled, at)
+            truth = checks.namespace(labelled, truth).where(labelled, truth, -1)
+    outcome = _if_labelled(_against(truth, outcome, reference, rows, judge, at), rows, at)
     if is_truth:
         outcome = outcome._replace(error=np.zeros(outcome.prediction.size, bool))
     if _has_infinite_loss(outcome):
         outcome = outcome._replace(loss=None)
     return truth, outcome
+
+
+def _if_labelled(outcome: Outcome, rows: Rows, at: np.ndarray | None) -> Outcome:
+    """With 0 for the error and the loss of any other row, so that they draw no refusal."""
+    if rows.labelling is None:
+        return outcome
+    labelled = _at(rows.labelling.labelled, at)
+
+    def cleared(values: Values) -> Values:
+        return checks.namespace(labelled, values).where(labelled, values, values.dtype.type(0))
+
+    error, loss = jax.tree.map(cleared, (outcome.error, outcome.loss))
+    return outcome._replace(error=error, loss=loss)
 
 
 def _logged(log: Outputs, at: np.ndarray | None) -> Outcome:

@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 
 from jaxreject._core.groups import Groups
+from jaxreject._core.labelling import Strata
 from jaxreject._core.text import listed
 from jaxreject.metrics._direction import about_direction
 from jaxreject.policies import _diagnostics, _versus
@@ -19,11 +20,16 @@ _RESAMPLES = 200
 
 def figures(fitted: Fitted, key: Array) -> dict[str, Any]:
     setting = fitted.scored.at(fitted.remaining)
-    decided = setting.decided(fitted.rejected)
+    partly = setting.stratified(fitted.rejected, fitted.groups)
+    decided = setting.decided(fitted.rejected, partly.strata)
+    graded = setting.graded(partly.strata)
     classes = fitted.rows.true_classes(setting.truth)
     groups = _named_groups(fitted)
 
-    warnings = _about_score(fitted, setting, key)
+    warnings = _about_score(fitted, setting, graded, key)
+    warnings += map(fitted.rows.worded, partly.warnings)
+    if partly.fault is not None:
+        warnings.append(fitted.rows.worded(f"the risk is left out: {partly.fault}"))
     if groups is not None:
         warnings += _about_groups(fitted, groups)
     warnings += _diagnostics.about_unequal(decided, classes, "true class")
@@ -31,9 +37,10 @@ def figures(fitted: Fitted, key: Array) -> dict[str, Any]:
         warnings.append("this rejector rejects every row")
     return {
         "separate_rows": fitted.rows.count - fitted.rejected.size,
+        "labelled": setting.labelled,
         "risk": decided.overall().get("risk"),
-        "accuracy": setting.accuracy(setting.model),
-        **_with_reference(setting, fitted.rejected),
+        "accuracy": None if graded is None else graded.accuracy(graded.model),
+        **({} if graded is None else _with_reference(graded, fitted, partly.strata)),
         "by_class": decided.by_class(classes),
         "by_group": None if groups is None else decided.by_group(groups),
         "warnings": warnings,
@@ -46,8 +53,9 @@ def _named_groups(fitted: Fitted) -> Groups | None:
     return fitted.groups.renamed(fitted.rows.prediction_names)
 
 
-def _with_reference(setting: Scored, rejected: np.ndarray) -> dict[str, float]:
-    """How the pair does if the reference answers the rejected rows."""
+def _with_reference(setting: Scored, fitted: Fitted, strata: Strata | None) -> dict[str, float]:
+    """How the pair does on the labelled rows, if the reference answers those that are rejected."""
+    rejected = fitted.rejected if strata is None else fitted.rejected[strata.labelling.labelled]
     model, reference = setting.model, setting.reference
     together = {}
     if model.error is not None and reference.error is not None:
@@ -59,23 +67,24 @@ def _with_reference(setting: Scored, rejected: np.ndarray) -> dict[str, float]:
     return together
 
 
-def _about_score(fitted: Fitted, setting: Scored, key: Array) -> list[str]:
+def _about_score(fitted: Fitted, setting: Scored, graded: Scored | None, key: Array) -> list[str]:
+    """`graded` has those of the rows in `setting` that have labels."""
     rows, name = fitted.rows, fitted.policy.name
     scores = {name: setting.scores[name]}
+    is_learned = learns(fitted.policy.score)
     warnings = []
     if not fitted.converged:
         warnings.append("no temperature minimises the log-loss on these rows, so none is applied")
     warnings += _diagnostics.about_predictions(fitted.scored, rows.judged_by)
     warnings += _diagnostics.about_missing(scores)
-    if learns(fitted.policy.score):
-        warnings += _diagnostics.about_ties(scores, can_underflow=())
-        wins = _versus.learning_wins(setting, [name], _RESAMPLES, key)
-        warnings += _diagnostics.about_learning(wins, setting)
-    elif rows.model.is_log:
-        warnings += _diagnostics.about_ties(scores, can_underflow=())
-        warnings += about_direction(scores, setting.model.loss, rows.model.frontend)
-    else:
-        warnings += _diagnostics.about_ties(scores, can_underflow=[name])
+    is_computed = not (is_learned or rows.model.is_log)
+    warnings += _diagnostics.about_ties(scores, can_underflow=[name] if is_computed else ())
+    if graded is not None and is_learned:
+        wins = _versus.learning_wins(graded, [name], _RESAMPLES, key)
+        warnings += _diagnostics.about_learning(wins, graded)
+    elif graded is not None and rows.model.is_log:
+        own = {name: graded.scores[name]}
+        warnings += about_direction(own, graded.model.loss, rows.model.frontend)
     return warnings
 
 

@@ -13,6 +13,7 @@ from jax import Array
 from jaxreject._core import checks, chunks, logs, outputs, seeding, spelling, weighting
 from jaxreject._core.clusters import Clusters
 from jaxreject._core.groups import Groups
+from jaxreject._core.labelling import Labelling
 from jaxreject._core.logs import Values
 from jaxreject._core.outputs import Outputs
 from jaxreject.monitoring._profile import Observed
@@ -35,6 +36,7 @@ class Rows:
     labels: Values | None = None  # numbered from 0; a negative one is in no class
     weights: Values | None = None
     costs: Values | None = None
+    labelling: Labelling | None = None  # if only some rows have a loss
     clusters: Clusters | None = None
     groups: Groups | None = None
     class_names: Mapping[int, str] = dataclasses.field(default_factory=dict)
@@ -154,7 +156,7 @@ class Rows:
     def is_concrete(self, *more: object) -> bool:
         """Whether all this can be worked on the host. Under `jit`, a key's data never can."""
         held = self.model, self.reference, self.features, self.labels, self.weights, self.costs
-        return checks.is_readable(jax.tree.leaves((held, more)))
+        return checks.is_readable(jax.tree.leaves((held, self.labelling, more)))
 
     def map(
         self,
@@ -185,6 +187,11 @@ class Rows:
             raise ValueError(f"{model.name} needs the role confidence or score")
         models = [model] if reference is None else [model, reference]
         outputs.check_judged(models, self.labels, graded=self.judged_by in ("log", "labels"))
+        has_labels = self.labelling is not None and self.labelling.may_have_any
+        if has_labels and self.judged_by is None:
+            raise ValueError(
+                self.worded("some rows are marked as labelled; give `labels`, or a log's grades")
+            )
         if reference is not None and self.judged_by is None:
             cure = self.worded("give both a prediction, or give `labels` or the role correct")
             raise ValueError(f"{model.name} and {reference.name} cannot be compared; {cure}")
@@ -230,6 +237,12 @@ class Rows:
         return (
             None if self.weights is None or checks.is_readable(self.weights) else self.weights > 0
         )
+
+    def by_chance(self) -> "Rows":
+        """Weighted so that the labelled ones describe them all."""
+        if self.labelling is None:
+            return self
+        return dataclasses.replace(self, weights=self.labelling.weighing(self.weights))
 
     def part(self, is_kept: Values) -> "Part":
         if checks.is_readable(is_kept):

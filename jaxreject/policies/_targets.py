@@ -109,9 +109,10 @@ def edge_for_coverage(score: np.ndarray, coverage: float, weights: np.ndarray | 
 
 
 def _for_cost(goal: Goal, sample: Sample, _: Context) -> Cut:
-    score, loss, weights = padding.padded(
-        (sample.score, np.nan), (sample.loss, 0), (sample.weights, 0)
-    )
+    weights = sample.weights if sample.labelling is None else sample.graded_mass
+    if weights is not None and checks.is_readable(weights) and not weights.any():
+        return SHUT  # a group without labels
+    score, loss, weights = padding.padded((sample.score, np.nan), (sample.loss, 0), (weights, 0))
     return Cut(thresholds.for_cost(score, loss, goal.value, weights=weights))
 
 

@@ -62,21 +62,21 @@ def tune(
 ) -> Tuned:
     """Any choice that looks at the losses takes its own rows, if a certificate is to follow."""
     is_learned = learns(choices[0])
-    if is_learned and rows.count < _learned.LEAST_ROWS:
-        raise ValueError(f"a learned score needs {_learned.LEAST_ROWS} rows, not {rows.count}")
-    drawn = None
+    share = Fraction(0)
     if is_learned:
-        drawn = _drawn(rows, _LEARNING_SHARE, key)
+        _check_can_learn(rows)
+        share = _LEARNING_SHARE
     elif certified and (calibrate or len(choices) > 1):
-        drawn = _drawn(rows, _TUNING_SHARE, key)
+        share = _TUNING_SHARE
+    drawn = _drawn(rows, share, key) if share else None
+    remaining = Part(rows) if drawn is None else rows.part(~drawn.is_tuning)
 
-    policy, converged = _calibrated(rows, start, drawn, key) if calibrate else (start, True)
-    if is_learned and drawn is not None:
-        seen = _learned.examples(rows, policy, np.flatnonzero(drawn.first(_learned.MOST_ROWS)))
-        policy = _learned.trained(policy, str(choices[0]), seen, key)
-    else:
-        tuning = Part(rows) if drawn is None else rows.part(drawn.is_tuning)
-        policy = _with_best(policy, choices, tuning)
+    policy = dataclasses.replace(start, score=choices[0])
+    converged: Values | bool = True
+    if looks_at_losses(choices, calibrate):
+        policy, converged = _tuned(
+            rows, start, choices, calibrate, _labelled(rows, drawn, key), key
+        )
 
     has_reference = "reference" in rows.at_hand
     policy = dataclasses.replace(
@@ -85,8 +85,48 @@ def tune(
         float64=policy.float64 and not is_learned,
         features=None if rows.features is None else rows.features.shape[-1],
     )
-    remaining = Part(rows) if drawn is None else rows.part(~drawn.is_tuning)
     return Tuned(policy=policy, remaining=remaining, converged=converged)
+
+
+def looks_at_losses(choices: list[Score], calibrate: bool) -> bool:
+    return calibrate or len(choices) > 1 or learns(choices[0])
+
+
+def _check_can_learn(rows: Rows) -> None:
+    count = rows.count if rows.labelling is None else int(rows.labelling.labelled.sum())
+    if count < _learned.LEAST_ROWS:
+        unit = "rows" if rows.labelling is None else "rows with labels"
+        raise ValueError(f"a learned score needs {_learned.LEAST_ROWS} {unit}, not {count}")
+
+
+def _labelled(rows: Rows, drawn: _Drawn | None, key: Array) -> _Drawn | None:
+    """Only those of the drawn rows that have labels."""
+    if rows.labelling is None:
+        return drawn
+    if drawn is None:
+        drawn = _Drawn(order=rows.shuffled(key).order, is_tuning=np.ones(rows.count, bool))
+    is_tuning = drawn.is_tuning & rows.labelling.labelled
+    if checks.is_readable(is_tuning) and not is_tuning.any():
+        raise ValueError("too few rows have labels to tune on; label more")
+    return drawn._replace(is_tuning=is_tuning)
+
+
+def _tuned(
+    rows: Rows,
+    start: Policy,
+    choices: list[Score],
+    calibrate: bool,
+    drawn: _Drawn | None,
+    key: Array,
+) -> tuple[Policy, Values | bool]:
+    """With its temperature and its score; and whether the temperature converged."""
+    rows = rows.by_chance()
+    policy, converged = _calibrated(rows, start, drawn, key) if calibrate else (start, True)
+    if learns(choices[0]) and drawn is not None:
+        seen = _learned.examples(rows, policy, np.flatnonzero(drawn.first(_learned.MOST_ROWS)))
+        return _learned.trained(policy, str(choices[0]), seen, key), converged
+    tuning = Part(rows) if drawn is None else rows.part(drawn.is_tuning)
+    return _with_best(policy, choices, tuning), converged
 
 
 def _default_score(rows: Rows) -> str:
@@ -168,7 +208,8 @@ def _with_best(policy: Policy, choices: list[Score], tuning: Part) -> Policy:
     policies = {name: dataclasses.replace(policy, score=name) for name in names}
     scored = score_rows(tuning.rows, policies, policy, tuning.at)
     aurc = {name: _aurc(scored.scores[name], scored.model.loss, scored.weights) for name in names}
-    first_alike = _alike.first_alike(scored.scores, aurc, tuning.rows.present)
+    present = None if scored.weights is None else scored.weights > 0
+    first_alike = _alike.first_alike(scored.scores, aurc, present)
 
     xp = checks.namespace(first_alike)
     stands = first_alike == np.arange(len(names))

@@ -94,7 +94,7 @@ def certify(
     """
     most = checks.max_loss(max_loss)
     delta = checks.share_setting("delta", delta)
-    target = _risk_share(risk, most)
+    target = risk_share(risk, most)
     seed = seeding.seed(key)
     rows = _sample(score, loss, weights, max_weight, most, clusters, per, (target, delta, seed))
 
@@ -173,7 +173,7 @@ def mean(values: Values, mass: Values) -> Values:
     return xp.where(mass > 0, values * mass, 0).sum() / xp.where(total > 0, total, 1)
 
 
-def _risk_share(risk: ArrayLike, most: Any) -> Any:
+def risk_share(risk: ArrayLike, most: Any) -> Any:
     """The risk as a share of the most that a loss can be."""
     risk = checks.setting("risk", risk, lambda v: v == v, "a number")
     is_inside = (risk > 0) & (risk < most)

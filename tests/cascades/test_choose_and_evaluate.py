@@ -95,8 +95,10 @@ def test_the_baseline_is_needed_on_every_row_only_for_the_certificate(certificat
 def test_a_history_carries_the_evidence_and_counts_no_row_twice(certificate):
     history, found = monitoring.History(), []
     for seed, skill in [(1, 1), (1, 1), (2, 0.6), (3, 1)]:
-        result = cascades.evaluate(certificate, *world(600, seed, skill)[:2], history=history)
-        history = result.history
+        ids = 600 * seed + np.arange(600)
+        result = cascades.evaluate(
+            certificate, *world(600, seed, skill)[:2], history=history, ids=ids
+        )
         found.append((result.batches, result.contradicted))
     assert found == [(1, False), (1, False), (2, True), (3, True)]
 

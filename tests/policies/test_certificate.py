@@ -95,21 +95,11 @@ def test_drift_is_tested_against_the_profile():
         monitoring.drift(policies.Policy("entropy").profile, DOUBT)
 
 
-def test_a_history_is_left_as_it_was_and_counts_a_batch_once():
-    policy, start = fit(risk=0.2), monitoring.History()
-    wrong = (MODEL.argmax(-1) + 1) % 4
-    first = policies.evaluate(policy, MODEL[:500], LABELS[:500], history=start)
-    again = policies.evaluate(policy, MODEL[:500], LABELS[:500], history=first.history)
-    worse = policies.evaluate(policy, MODEL[500:], wrong[500:], history=again.history)
-    assert start == monitoring.History()
-    assert (first.batches, again.batches, worse.batches) == (1, 1, 2)
-    assert (first.contradicted, again.contradicted, worse.contradicted) == (False, False, True)
-
-
 def test_a_history_belongs_to_one_policy():
-    history = policies.evaluate(fit(risk=0.2), MODEL, LABELS, history=monitoring.History()).history
-    with pytest.raises(ValueError, match="another policy"):
-        policies.evaluate(fit(risk=0.3), MODEL[:500], LABELS[:500], history=history)
+    watch = {"history": monitoring.History(), "new_rows": True}
+    policies.evaluate(fit(risk=0.2), MODEL, LABELS, **watch)
+    with pytest.raises(ValueError, match="monitors another"):
+        policies.evaluate(fit(risk=0.3), MODEL[:500], LABELS[:500], **watch)
 
 
 def test_each_policy_of_a_stack_has_its_own_certificate():

@@ -8,6 +8,7 @@ message in the source, so a new one needs a case here.
 import ast
 import json
 import re
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -734,17 +735,17 @@ def ids_that_differ(p):
     return f"fit m.csv {LABELLED}", p.as_distribution
 
 
-@case("to keep the rows that both have", give("--align shared"))
-def labels_for_some_rows(p):
+@case("to leave out such rows", give("--align shared"))
+def labels_for_other_rows_too(p):
     some = p.shuffled[:30]
-    table("m.csv", id=p.ids, p=p.probs)
-    table("y.csv", id=p.ids[some], label=p.labels[some])
+    table("m.csv", id=p.ids[some], p=p.probs[some])
+    table("y.csv", id=p.ids, label=p.labels)
     return f"fit m.csv {LABELLED}", halves(p.doubt[some], p.wrong[some])
 
 
 @case("--align shared needs ids", retype("ids for the model", "p.csv", "m.csv"))
 def shared_rows_without_ids(p):
-    command, check = CASES["labels_for_some_rows"].draw(p.seed)
+    command, check = CASES["labels_for_other_rows_too"].draw(p.seed)
     return command.replace("m.csv", "p.csv --align shared"), check
 
 
@@ -1134,7 +1135,7 @@ def _monitored(p, options):
         assert (result["batches"], result["contradicted"]) == (1, False)
         assert_allclose(result["risk"], p.wrong.mean(), atol=1e-6)
 
-    return f"evaluate r.json p.csv --labels y.csv {options}", check
+    return f"evaluate r.json p.csv --labels y.csv --new-rows {options}", check
 
 
 @case("--state needs a file's name", give("--state", "s.json"))
@@ -1153,22 +1154,97 @@ def state_without_a_certificate(p):
     return "evaluate r.json p.csv --labels y.csv --state s.json", p.evaluated
 
 
-@case("clusters that were counted have new rows", give("--state", "new.json"))
-def state_of_clusters_that_have_grown(p):
-    table("m.csv", user_id=np.arange(ROWS) % 30, confidence=p.confidence, correct=p.right)
-    table(
-        "first.csv", user_id=np.arange(35) % 30, confidence=p.confidence[:35], correct=p.right[:35]
-    )
-    _, check = _monitored(p, "")
-    workflow.fit("m.csv", risk=0.9, per="row", out="r.json")
-    workflow.evaluate("r.json", "first.csv", state="s.json")
-    return "evaluate r.json m.csv --state s.json", check
-
-
-@case("monitors another rejector", give("--state", "new.json"))
+@case(" a new one", give("--state", "new.json"))
 def state_of_another_rejector(p):
-    workflow.evaluate(workflow.fit("p.csv", "y.csv", risk=0.8), "p.csv", "y.csv", state="s.json")
+    workflow.evaluate(
+        workflow.fit("p.csv", "y.csv", risk=0.8), "p.csv", "y.csv", state="s.json", new_rows=True
+    )
     return _monitored(p, "--state s.json")
+
+
+@case("monitors another rejector or cascade; give --state a new file", give("--state", "new.json"))
+def earlier_state_of_another_rejector(p):
+    shutil.copy(Path(__file__).parents[1] / "fixtures" / "log_risk_v3.state", "s.json")
+    return _monitored(p, "--state s.json")
+
+
+@case("is a monitor, not a", retype("--state", "s.json p.csv", "r.json p.csv --state s.json"))
+def state_in_place_of_the_rejector(p):
+    _, check = _monitored(p, "")
+    workflow.evaluate("r.json", "p.csv", "y.csv", state="s.json", new_rows=True)
+    return "evaluate s.json p.csv --new-rows --labels y.csv", check
+
+
+@case("these rows have no ids, so they could be counted twice", give("--new-rows"))
+def state_without_ids(p):
+    command, check = _monitored(p, "--state s.json")
+    return command.replace(" --new-rows", ""), check
+
+
+@case("a row has a blank id", give("--new-rows"))
+def state_with_a_blank_id(p):
+    command, check = _monitored(p, "--state s.json")
+    table("m.csv", id=["", *p.ids[1:]], p=p.probs)
+    return command.replace(" --new-rows", "").replace("p.csv", "m.csv"), check
+
+
+@case("ids were counted before with other scores", give("--replace", "1"))
+def state_with_a_batch_of_wrong_scores(p):
+    command, check = _monitored(p, "--state s.json")
+    table("m.csv", id=p.ids, p=p.probs[p.shuffled])
+    workflow.evaluate("r.json", "m.csv", p.labels[p.shuffled], state="s.json")
+    table("m.csv", id=p.ids, p=p.probs)
+    return command.replace(" --new-rows", "").replace("p.csv", "m.csv"), check
+
+
+@case("for a history to count", give("--state", "s.json"))
+def new_rows_without_a_state(p):
+    return _monitored(p, "")
+
+
+# Labels on only some rows
+
+
+def _audited(p, chances=None):
+    """Of 3,000 rows, the sure half has few labels. It gives the check of the weighted risk."""
+    doubt = p.rng.random(3000) / 2
+    wrong, chance = p.rng.random(3000) < doubt, np.where(doubt < 0.25, 0.2, 1)
+    labelled = p.rng.random(3000) < chance
+    table("m.csv", confidence=1 - doubt, correct=np.where(labelled, 1 - wrong, np.nan))
+    table("c.csv", label_chance=chance)
+    table("wrong.csv", label_chance=np.full(3000, chances or 1))
+
+    def check(saved):
+        assert_allclose(saved["fitted"]["risk"], np.average(wrong, weights=labelled / chance))
+
+    return check
+
+
+@case("the labels did not fall at random among", give("--label-chance", "c.csv"))
+def labels_mostly_on_doubtful_rows(p):
+    return "fit m.csv --cost 5 --out r.json", _audited(p)
+
+
+@case("did not fall by their chances", retype("--label-chance", "wrong.csv", "c.csv"))
+def chances_that_are_too_even(p):
+    return "fit m.csv --cost 5 --label-chance wrong.csv --out r.json", _audited(p, 0.6)
+
+
+@case("far more rows have labels", retype("--label-chance", "wrong.csv", "c.csv"))
+def chances_that_are_too_small(p):
+    return "fit m.csv --cost 5 --label-chance wrong.csv --out r.json", _audited(p, 0.1)
+
+
+@case("a miss rate by cluster needs each cluster", give("--per row"))
+def clusters_with_some_labels(p):
+    rows = np.arange(4000)
+    labels = np.where(p.rng.random(4000) < 0.7, rows % 2, np.nan)
+    table("m.csv", id=rows // 2, confidence=p.rng.random(4000), prediction=rows % 2, label=labels)
+
+    def check(saved):
+        assert (saved["threshold"], saved["fitted"]["per"]) == ("inf", "row")
+
+    return "fit m.csv --labels m.csv --miss-rate 1=0.1 --out r.json", check
 
 
 # Cascades
@@ -1398,7 +1474,11 @@ def test_following_the_advice_gives_the_right_answer(run, name, seed):
 
 
 # Only Python can draw these.
-IN_PYTHON = ("give a prediction log, dict(score=A, loss=B)", ", not both")
+IN_PYTHON = (
+    "give a prediction log, dict(score=A, loss=B)",
+    ", not both",
+    "some rows are marked as labelled",
+)
 
 
 @pytest.mark.parametrize("labels", [np.ones((ROWS, 3)), np.linspace(0, 1, ROWS)])
@@ -1408,6 +1488,15 @@ def test_labels_that_are_no_classes_lead_to_a_log_of_losses(run, labels):
         policies.fit(p.logits, labels, key=KEY, cost=1.0)
     policy = policies.fit({"score": p.doubt, "loss": p.loss}, key=KEY, coverage=0.5)
     assert policy.decide({"score": p.doubt}).rejected.tolist() == p.is_rejected.tolist()
+
+
+def test_rows_that_are_marked_as_labelled_need_their_labels(run):
+    p = Problem(0)
+    marks = {"key": KEY, "coverage": 1, "labelled": np.arange(ROWS) % 2}
+    with pytest.raises(ValueError, match=f"{IN_PYTHON[2]}; give labels"):
+        policies.fit(p.logits, **marks)
+    _, figures = policies.fit_and_report(p.logits, p.labels, **marks)
+    assert figures["risk"] == pytest.approx(p.wrong[1::2].mean())
 
 
 def test_groups_or_classes_may_each_be_given_alone(run):
@@ -1430,6 +1519,8 @@ NO_REFUSALS = (
     "to test it, leave out `labels`",
     "of 0 for padding, and 1 for the rest",
     "the certificate was not tested",
+    "were not counted again; if their",
+    "have other labels than when they were counted",
 )
 OFFER = re.compile(r"--[a-z{]|FILE[: ]|`\w[\w=,]*`|\{flag\}|dict\(\w+=")
 

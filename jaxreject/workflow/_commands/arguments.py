@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from jaxreject._core.clusters import ClusterIds
 from jaxreject.workflow._inputs.dataset import Dataset
 
@@ -20,6 +22,13 @@ def to_decide(data: Dataset) -> dict[str, Any]:
 
 def to_judge(data: Dataset) -> dict[str, Any]:
     return to_decide(data) | {"labels": data.labels}
+
+
+def labelling(data: Dataset) -> dict[str, Any]:
+    labelled = data.labelled
+    if labelled is None and data.label_chance is not None:
+        labelled = np.ones(data.kept.size, bool)
+    return {"labelled": labelled, "label_chance": data.label_chance}
 
 
 def clusters(data: Dataset) -> ClusterIds:

@@ -90,7 +90,7 @@ def cascade(
     given |= {"labels": labels, "features": features, "clusters": clusters}
     check_file(out, *given.values())
     check_folder(report, _REPORT, *given.values())
-    data = loading.infer_and_read(given, options)
+    data = loading.infer_and_read(given, options, only_labelled=True)
     _check_losses(data, max_loss)
 
     columns = [stages.column(data, stage) for stage in priced]

@@ -34,6 +34,7 @@ def compare(
     per_class: bool = False,
     costs: Any = None,
     clusters: Any = None,
+    label_chance: Any = None,
     **options: Unpack[ReadOptions],
 ) -> Comparison:
     """Rank the model's errors by every score that applies, against its own confidence.
@@ -64,6 +65,8 @@ def compare(
         clusters: Each row's, `[...]`, equal for rows that depend on one another. By default a
             repeated id is a cluster, and so is the first of several axes. False declares all rows
             independent.
+        label_chance: Each row's chance of getting a label, `[...]`. Without it, the labels must
+            have fallen at random. Only the labelled rows are compared.
         **options: Any of `ReadOptions`.
 
     Returns:
@@ -83,10 +86,11 @@ def compare(
         "groups": groups,
         "costs": costs,
         "clusters": clusters,
+        "label_chance": label_chance,
         **_extra_inputs(extra),
     }
     check_folder(out, ["comparison.json", "comparison.html", "risk_coverage.png"], *given.values())
-    data = loading.infer_and_read(given, options)
+    data = loading.infer_and_read(given, options, only_labelled=True)
 
     result = policies.compare(
         **arguments.to_judge(data),

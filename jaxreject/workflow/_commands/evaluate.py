@@ -1,14 +1,16 @@
 """How a saved rejector or cascade does on new rows."""
 
 import dataclasses
+import functools
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
 
 from jaxreject import policies
-from jaxreject.monitoring import Evaluation, History
+from jaxreject.monitoring import Evaluation
 from jaxreject.policies import Policy
 from jaxreject.workflow._commands import apply, arguments, evaluate_router, route
 from jaxreject.workflow._formats.writing import (
@@ -17,9 +19,9 @@ from jaxreject.workflow._formats.writing import (
     is_standard_output,
     write_json,
 )
-from jaxreject.workflow._inputs import costs, loading
+from jaxreject.workflow._inputs import costs, loading, router_log
 from jaxreject.workflow._inputs.dataset import Dataset
-from jaxreject.workflow._inputs.spec import ReadOptions
+from jaxreject.workflow._inputs.spec import ReadOptions, Spec
 from jaxreject.workflow._saved import files
 from jaxreject.workflow._saved import state as states
 from jaxreject.workflow._saved.rejector import Rejector
@@ -43,6 +45,9 @@ def evaluate(
     clusters: Any = None,
     max_weight: float | None = None,
     state: str | os.PathLike[str] | None = None,
+    label_chance: Any = None,
+    new_rows: bool = False,
+    replace: int | None = None,
     **options: Unpack[ReadOptions],
 ) -> Evaluation:
     """Check new rows against a rejector, given its `model`, or a cascade, given each `stage`.
@@ -55,8 +60,8 @@ def evaluate(
     Args:
         rejector: A `Rejector` or a `Router`, or the path of its file.
         model: Its outputs, `[..., classes]`, or its log, as a path, an array, a frame or a dict by
-            role.
-        labels: The true classes, `[...]`.
+            role. For a router, a log of its answers' records.
+        labels: The true classes, `[...]`. A row whose label is blank or absent has none.
         reference: A stronger model's outputs or people's votes, `[..., classes]`, or their log.
         stage: As for `route`.
         features: `[..., width]`, if it was fitted with them.
@@ -69,7 +74,11 @@ def evaluate(
         max_weight: The most that any row could weigh; by default the fit's. Without it, unequal
             weights test no certificate.
         state: A file that carries the evidence from batch to batch, and is made if there is none.
-            Rows that it has counted are not counted again.
+            It knows the rows by their ids, and counts each once, when its label first arrives.
+        label_chance: Each row's chance of getting a label, `[...]`. Without it, the labels must
+            have fallen at random among the accepted rows.
+        new_rows: It declares that the state has counted none of these rows, whatever their ids.
+        replace: The number of a batch of the state, whose place these corrected rows take.
         **options: Any of `ReadOptions`.
 
     Returns:
@@ -82,30 +91,33 @@ def evaluate(
         (0.5, 0.0)
     """
     saved = _opened(rejector)
+    beside = {
+        "labels": labels,
+        "weights": weights,
+        "groups": groups,
+        "clusters": clusters,
+        "label_chance": label_chance,
+    }
+    evaluated: Callable[..., Evaluation]
     if isinstance(saved, Router):
-        if model is not None or reference is not None:
-            raise ValueError("a cascade takes its models' outputs as --stage NAME SOURCE")
-        given, unread = route.inputs(saved, stage or (), features)
+        content = saved.to_dict()
+        spec, given, unread, log = _router_inputs(saved, model, reference, stage, features, options)
+        evaluated = functools.partial(evaluate_router.evaluated, saved, log)
     else:
         if model is None or stage:
             raise ValueError("a rejector takes one model's outputs, and no --stage")
+        content, spec = saved._content, saved.spec
         given, unread = _inputs(saved, model, labels, reference, features, groups)
-    given |= {"labels": labels, "weights": weights, "groups": groups, "clusters": clusters}
-    _check_outputs(out, state, rejector, *given.values())
-    content = saved.to_dict() if isinstance(saved, Router) else saved._content
-    history = None if state is None else states.load(state, content)
+        evaluated = functools.partial(_evaluated, saved.policy)
+    _check_outputs(out, state, rejector, model, *given.values(), *beside.values())
+    data = loading.read_by(spec, given | beside, options, graded=True)
 
-    if isinstance(saved, Router):
-        data = loading.read_by(saved._spec, given, options, graded=True)
-        result = evaluate_router.evaluated(saved, data, max_weight, history)
-    else:
-        data = loading.read_by(saved.spec, given, options, graded=True)
-        result = _evaluated(saved.policy, data, max_weight, history)
+    ids = None if state is None or new_rows else data.ids
+    with states.opened(state, content) as history:
+        watch = {"history": history, "ids": ids, "new_rows": new_rows, "replace": replace}
+        result = evaluated(data, max_weight=max_weight, **watch)
     warnings = data.warnings + unread + result.warnings
-    result = result._replace(inputs=data.inputs(), warnings=warnings)
-
-    if state is not None and result.history is not None:
-        states.save(state, content, result.history)
+    result = result._replace(inputs=data.inputs(), warnings=warnings, history=None)
     if out is not None:
         from jaxreject.workflow._reports import html
 
@@ -120,6 +132,24 @@ def _opened(given: Rejector | Router | PathLike) -> Rejector | Router:
     if files.read(given, None).get("type") == "cascade":
         return Router.load(given)
     return Rejector.load(given)
+
+
+def _router_inputs(
+    router: Router,
+    log: object,
+    reference: object,
+    stage: Any,
+    features: object,
+    options: ReadOptions,
+) -> tuple[Spec, dict[str, object], list[str], router_log.Logged | None]:
+    """What is to be read and by which spec, a warning for what is not, and its own log if given."""
+    if reference is not None or (log is not None and stage):
+        raise ValueError(router_log.WHAT_IS_TAKEN)
+    if log is None:
+        return router._spec, *route.inputs(router, stage or (), features), None
+    logged = router_log.read(log, router._spec, router._stages, options)
+    unread = [] if features is None else ["--features was not read: the log has all that is needed"]
+    return logged.spec, logged.given, unread, logged
 
 
 def _inputs(
@@ -161,14 +191,9 @@ def _with_costs_reordered(policy: Policy, costs: np.ndarray) -> Policy:
     return dataclasses.replace(policy, costs=costs, guarantee=guarantee)
 
 
-def _evaluated(
-    policy: Policy, data: Dataset, max_weight: float | None, history: History | None
-) -> Evaluation:
+def _evaluated(policy: Policy, data: Dataset, **watch: Any) -> Evaluation:
     if data.costs is not None:
         policy = _with_costs_reordered(policy, data.costs)
-    ids = None
-    if history is not None and data.anchor.ids is not None:
-        ids = data.anchor.ids[data.kept]
     return policies.evaluate(
-        policy, **arguments.to_judge(data), max_weight=max_weight, history=history, ids=ids
+        policy, **arguments.to_judge(data), **arguments.labelling(data), **watch
     )

@@ -41,6 +41,7 @@ def fit(
     clusters: Any = None,
     max_loss: float | None = None,
     per: str | None = None,
+    label_chance: Any = None,
     **options: Unpack[ReadOptions],
 ) -> Rejector:
     """Choose a threshold for one of `coverage`, `cost`, `risk` and `miss_rate`.
@@ -51,7 +52,7 @@ def fit(
     Args:
         model: Its outputs, `[..., classes]`, or its log, as a path, an array, a frame or a dict by
             role.
-        labels: The true classes, `[...]`. A coverage needs none.
+        labels: The true classes, `[...]`. A row whose label is blank or absent has none.
         reference: A stronger model's outputs or people's votes, `[..., classes]`, or their log.
         score: A name, or a function of the model's logits, which cannot be saved. By default it is
             "learned" with `features`, "bhattacharyya" with labels and a reference's distribution,
@@ -81,6 +82,8 @@ def fit(
             independent.
         max_loss: The most that a log's own loss could be, for a `risk`; by default 1.
         per: "row" or "cluster", to say which counts equally in a certificate on clusters.
+        label_chance: Each row's chance of getting a label, `[...]`. Without it, the labels must
+            have fallen at random.
         **options: Any of `ReadOptions`.
 
     Returns:
@@ -102,12 +105,14 @@ def fit(
         "groups": groups,
         "costs": costs,
         "clusters": clusters,
+        "label_chance": label_chance,
     }
     check_file(out, *given.values())
     data = loading.infer_and_read(given, options)
 
     policy, figures = policies.fit_and_report(
         **arguments.to_judge(data),
+        **arguments.labelling(data),
         costs=data.costs,
         key=jax.random.key(seed),
         coverage=coverage,

@@ -1,6 +1,7 @@
 """A saved cascade's routes for new rows, as far as the outputs at hand allow."""
 
 import os
+from collections.abc import Sequence
 from typing import NamedTuple, Unpack
 
 import numpy as np
@@ -85,8 +86,9 @@ def inputs(
     return sources, []
 
 
-def new_rows(router: Router, data: Dataset) -> NewRows:
-    columns = [stages.column(data, stage) for stage in router._stages]
+def new_rows(router: Router, data: Dataset, priced: Sequence[Stage] | None = None) -> NewRows:
+    """The stages are `priced` otherwise if the rows come from the router's own log."""
+    columns = [stages.column(data, stage) for stage in priced or router._stages]
     known = np.stack([column.known for column in columns], -1)
     if router._abstains:  # which needs no call
         known[:, -1] = True

@@ -43,6 +43,45 @@ def _reading_with(rows: int | None, readings: Sequence[Source], is_only_count: b
     return chosen
 
 
+def with_blank_labels(sources: dict[str, Source], how: str | None) -> dict[str, Source]:
+    """Labels that have ids may lack some of the model's rows, which then get a blank."""
+    labels = sources.get("labels")
+    models = [source for name, source in sources.items() if is_model(name)]
+    if labels is None or not models or how == "position":
+        return sources
+    whole = max(models, key=lambda source: source.rows)
+    own, every = (source.ids if how is None else source.marks for source in (labels, whole))
+    if own is None or every is None or len(whole.leading) > 1:
+        return sources
+    every_id = _comparable(every)
+    ids, known = _ids_as_routed(own, every_id), set(every_id)
+    if known <= set(ids):
+        return sources
+    if how == "shared":
+        labels = _rows_among(labels, ids, known)
+        ids = [name for name in ids if name in known]
+
+    cure = None if len(known) == len(every_id) else "give every row's label, blank if it has none"
+    places = _positions(labels, ids, whole, every_id, cure).astype(int)
+    is_text = not labels.is_real
+    values = np.full(
+        (whole.rows, labels.width), "" if is_text else np.nan, object if is_text else float
+    )
+    values[places] = labels.whole().reshape(-1, labels.width)
+    order = np.zeros(whole.rows, int)
+    order[places] = np.arange(labels.rows)
+    spread = dataclasses.replace(
+        labels.at(order) if labels.rows else labels,
+        shape=(whole.rows, *labels.shape[1:]),
+        dtype=values.dtype,
+        take=values.__getitem__,
+        ids=whole.ids,
+        index=whole.index,
+        serials=(),
+    )
+    return sources | {"labels": spread.noting("rows matched by id")}
+
+
 def in_one_order(sources: dict[str, Source], how: str | None) -> tuple[Source, dict[str, Source]]:
     """The first input, and every input in its order. The models must have the same rows."""
     if how == "shared":
@@ -254,7 +293,7 @@ def _positions(
     for row, name in enumerate(ids):
         if name not in position:
             if cure is None:
-                cure = f"{_FIX_IDS}, or --align shared to keep the rows that both have"
+                cure = f"{_FIX_IDS}, or --align shared to leave out such rows"
             raise ValueError(f"{holder.place(row)}: id {name!r} is not in {partner.name}; {cure}")
     if cure is None:
         cure = _FIX_IDS

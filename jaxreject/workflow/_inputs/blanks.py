@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from jaxreject._core.logs import is_blank, score_role
+from jaxreject.workflow._formats.arrays import in_memory
 from jaxreject.workflow._inputs import names
 from jaxreject.workflow._inputs.answers import answers_of
 from jaxreject.workflow._inputs.lineup import Lineup
@@ -55,9 +56,8 @@ def settled(
         if told is None:
             _check_unscored(log, is_unsure)
         sources[name] = _blanked(log, is_unsure)
-    # Where there is a list of classes, any label outside it is refused anyway.
-    if "labels" in sources and lineup.classes is None:
-        _check_labels(sources["labels"], unsure)
+    if "labels" in sources:
+        sources["labels"] = _settled_labels(sources["labels"], unsure, is_told=told is not None)
     return lineup._replace(sources=sources)
 
 
@@ -103,17 +103,21 @@ def _check_unscored(log: Source, is_unsure: np.ndarray) -> None:
         )
 
 
-def _check_labels(labels: Source, unsure: frozenset[str]) -> None:
+def _settled_labels(labels: Source, unsure: frozenset[str], is_told: bool) -> Source:
     if labels.is_real or labels.width > 1:
-        return
+        return labels
     truth = answers_of(labels)
     is_unsure = _is_among(truth, unsure)
-    if is_unsure.any():
+    if not is_unsure.any():
+        return labels
+    if not is_told:
         row = int(is_unsure.argmax())
         raise ValueError(
             f"{labels.place(row)}: {str(truth[row])!r} may mean that the row has no label; if so, "
-            "remove such rows, and if it is a class, give --na answer"
+            "give --na blank, and if it is a class, give --na answer"
         )
+    blanked = in_memory(labels.name, np.where(is_unsure, "", truth).reshape(labels.shape))
+    return dataclasses.replace(labels, take=blanked.take)
 
 
 def _blanked(log: Source, rows: np.ndarray) -> Source:

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from jaxreject._core.logs import is_blank
 from jaxreject.workflow._formats import table as cells
 from jaxreject.workflow._formats.arrays import in_memory
 from jaxreject.workflow._formats.table import (
@@ -78,7 +77,7 @@ def log(page: Page, roles: Mapping[str, str], as_text: bool | None = None) -> So
     columns = _role_columns(page, roles)
     if not columns:
         raise ValueError(f"{page.table.name}: give the role confidence or score")
-    arrays = {role: _role_values(page.table, role, i, as_text) for role, i in columns.items()}
+    arrays = {role: role_values(page.table, role, i, as_text) for role, i in columns.items()}
     titles = {role: page.titles[i] for role, i in columns.items()}
     source = logs.from_arrays(page.table.name, arrays, titles)
     return page.described(source, list(columns.values()), report_rest=True)
@@ -96,7 +95,7 @@ def _role_columns(page: Page, roles: Mapping[str, str]) -> dict[str, int]:
     return columns
 
 
-def _role_values(table: Table, role: str, column: int, as_text: bool | None) -> np.ndarray:
+def role_values(table: Table, role: str, column: int, as_text: bool | None) -> np.ndarray:
     if role == "prediction":
         return classes_of(table, column, as_text)
     if role == "correct" and is_words(table, column):
@@ -111,16 +110,12 @@ def score(page: Page, what: str) -> Source:
     return _one_column(page, column, _numbers(page.table, column))
 
 
-def labels(page: Page, masked: bool, as_text: bool | None = None) -> Source:
-    """One column of classes, or else one-hot rows. A label may be blank only if it is `masked`."""
+def labels(page: Page, as_text: bool | None = None) -> Source:
+    """One column of classes, or else one-hot rows."""
     table, chosen = page.table, page.picked_or(_label_columns(page))
     if len(chosen) != 1 or is_vector(table.columns[chosen[0]]):
         return _one_hot_labels(page, chosen)
-    values = classes_of(table, chosen[0], as_text)
-    blank = is_blank(values)
-    if blank.any() and not masked:
-        raise ValueError(f"{table.place(int(blank.argmax()), chosen[0])}: no label")
-    return _one_column(page, chosen[0], values)
+    return _one_column(page, chosen[0], classes_of(table, chosen[0], as_text))
 
 
 def _label_columns(page: Page) -> list[int]:
@@ -128,7 +123,7 @@ def _label_columns(page: Page) -> list[int]:
     titled = [i for i in page.sheet.data if is_titled_label(page.sheet, i)]
     if not titled:
         return filled
-    # An empty column that is titled as the labels is still meant, and will be reported.
+    # An empty column that is titled as the labels is still meant: no row has one yet.
     return [i for i in titled if i in filled] or titled[:1]
 
 
@@ -193,7 +188,7 @@ def _side_by_side(table: Table, chosen: list[int]) -> np.ndarray:
 def marks(page: Page, name: str) -> Source:
     """The column of one of the MARKS."""
     column = _only(page, page.picked_or(_mark_columns(page, name)), name)
-    if name == "weights":
+    if name in ("weights", "label_chance"):
         return _one_column(page, column, _numbers(page.table, column))
     return _one_column(page, column, texts(page.table.columns[column]))
 

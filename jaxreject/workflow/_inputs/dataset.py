@@ -26,7 +26,9 @@ class Dataset:
     known: dict[str, np.ndarray]
     kinds: dict[str, str]
     vocabulary: Vocabulary
-    labels: np.ndarray | None
+    labels: np.ndarray | None  # -1 for none
+    labelled: np.ndarray | None  # if some rows may have no label or grade
+    label_chance: np.ndarray | None
     unsure_base: bool  # whether nothing says that the labels count from 0
     weights: np.ndarray | None
     groups: Groups | None
@@ -36,6 +38,10 @@ class Dataset:
     features: LazyRows | None
     extra: dict[str, np.ndarray]  # the user's own scores
     warnings: list[str]
+
+    @property
+    def ids(self) -> np.ndarray | None:
+        return None if self.anchor.ids is None else self.anchor.ids[self.kept]
 
     @property
     def lacks_clusters(self) -> bool:

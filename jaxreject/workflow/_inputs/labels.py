@@ -40,7 +40,7 @@ def words(labels: Source | None) -> list[str]:
     """The distinct labels, if they are text."""
     if labels is None or labels.is_real:
         return []
-    return sorted({str(label).strip() for label in set(labels.whole().ravel().tolist())})
+    return sorted({str(label).strip() for label in set(labels.whole().ravel().tolist())} - {""})
 
 
 def _as_text(values: np.ndarray) -> np.ndarray:

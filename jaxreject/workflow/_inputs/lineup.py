@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxreject._core import clusters, spelling, weighting
+from jaxreject._core import checks, clusters, spelling, weighting
 from jaxreject._core.groups import MOST_GROUPS, Groups
 from jaxreject.workflow._inputs import alignment, classes, logs
 from jaxreject.workflow._inputs.source import Source, Sources
@@ -17,6 +17,21 @@ class Lineup(NamedTuple):
     classes: Source | None  # the distribution whose classes number the answers, or a stand-in
     covered: dict[str, np.ndarray]  # the rows that an input has, if it need not have them all
     weights: np.ndarray | None
+    labelled: np.ndarray | None = None  # if some rows have no label or grade
+
+    def label_chance(self, keep: np.ndarray) -> np.ndarray | None:
+        source = self.sources.get("label_chance")
+        if source is None:
+            return None
+        source.check_one_a_row(self.anchor)
+        if not source.is_real:
+            raise ValueError(f"{source.name} must hold numbers, not {source.dtype}")
+        chance = source.whole().ravel().astype(np.float64)
+        labelled = True if self.labelled is None else self.labelled
+        fits = ~keep | ((chance <= 1) & np.where(labelled, chance > 0, chance >= 0))
+        wanted = "from 0 to 1 whether or not the row got a label, and above 0 if it did"
+        checks.each_row("the chance of a label", chance, fits, wanted, source.place)
+        return chance[keep]
 
     def keep(self, not_ignored: np.ndarray) -> np.ndarray:
         """Those of these rows that weigh anything."""
@@ -64,6 +79,7 @@ def line_up(
     if known and labels and labels.titles and labels.width > 1:  # one-hot, under a header
         sources = sources | {"labels": classes.arranged(labels, (), None, classes.Owner.of(known))}
 
+    sources = alignment.with_blank_labels(sources, align)
     if partial:
         anchor, sources, covered = alignment.spread(sources, align)
     else:

@@ -4,24 +4,77 @@
 Every other input is named after its flag.
 """
 
+import dataclasses
+import functools
 from collections.abc import Mapping
 
-from jaxreject.workflow._inputs import infer, opened, plausibility, read
+import numpy as np
+
+from jaxreject._core import labelling
+from jaxreject._core.labelling import Labelling
+from jaxreject.workflow._frontend import COMMANDS
+from jaxreject.workflow._inputs import infer, opened, plausibility, read, stages
 from jaxreject.workflow._inputs.dataset import Dataset
 from jaxreject.workflow._inputs.options import check_values
 from jaxreject.workflow._inputs.spec import LOG, ReadOptions, Spec
 
 
-def infer_and_read(given: Mapping[str, object], options: ReadOptions) -> Dataset:
-    """For fitting or comparing. The rows are read just as new ones will be, by `Dataset.spec`."""
+def infer_and_read(
+    given: Mapping[str, object], options: ReadOptions, only_labelled: bool = False
+) -> Dataset:
+    """For fitting or comparing. The rows are read just as new ones will be, by `Dataset.spec`.
+
+    With `only_labelled` the others are left out, once the labelled are seen to stand for them.
+    """
     check_values(options, is_cascade="model" not in given)
     inputs = opened.open_inputs(given, options)
     spec = infer.spec(inputs, options)
-    data = read.dataset(inputs, spec, _unspent(options, spec), graded=True, partial=False)
+    dataset = functools.partial(
+        read.dataset, inputs, spec, _unspent(options, spec), graded=True, partial=False
+    )
+    data = dataset()
+    if only_labelled and (data.labelled is not None or data.label_chance is not None):
+        _check_labels_stand_for_all(data)
+        data = _by_chance(dataset(only_labelled=True), data.kept.size)
     plausibility.check_label_base(data)
     plausibility.check_lone_columns(data)
     plausibility.check_not_reversed(data, data.models)
     return data
+
+
+def _check_labels_stand_for_all(data: Dataset) -> None:
+    every = np.ones(data.kept.size, bool)
+    partly = Labelling(every if data.labelled is None else data.labelled, data.label_chance)
+    if not partly.labelled.any():
+        raise ValueError("no row has a label")
+    if labelling.has_too_many(partly, every, data.clusters):
+        raise ValueError(COMMANDS.worded(labelling.TOO_MANY))
+    if (partly.chances == 0).any():
+        raise ValueError("some rows had no chance of a label, so nothing can stand for them")
+    columns = [x for model in data.models.values() for x in stages.scored(model, every.size)]
+    if not labelling.is_refuted(partly, columns, every, data.clusters):
+        return
+    if data.spec.is_cascade:
+        raise ValueError(
+            "the labels did not fall at random, as the outputs show; fit a cascade on rows that "
+            "were drawn at random and all labelled"
+        )
+    raise ValueError(COMMANDS.worded(labelling.refusal(partly, "these rows")))
+
+
+def _by_chance(labelled: Dataset, rows: int) -> Dataset:
+    """Each of these rows weighs as many as it stands for."""
+    weights = labelled.weights
+    if labelled.label_chance is not None:
+        weights = (1 if weights is None else weights) / labelled.label_chance
+    warning = f"{labelled.kept.size} of the {rows} rows have labels, and only those are used"
+    return dataclasses.replace(
+        labelled,
+        weights=weights,
+        labelled=None,
+        label_chance=None,
+        warnings=[*labelled.warnings, warning],
+    )
 
 
 def _unspent(options: ReadOptions, spec: Spec) -> ReadOptions:

@@ -145,6 +145,12 @@ def unanswered(source: Source) -> np.ndarray:
     return failed
 
 
+def is_ungraded(log: Mapping[str, np.ndarray]) -> np.ndarray:
+    """The rows whose grade is blank, if the log has such a role."""
+    role = next((role for role in GRADES if role in log), None)
+    return np.zeros(len(next(iter(log.values()))), bool) if role is None else is_blank(log[role])
+
+
 def price_multiples(source: Source) -> np.ndarray | None:
     """Of the stage's price, if its log has them. A failed call that gives none is free."""
     if "price" not in source.roles:

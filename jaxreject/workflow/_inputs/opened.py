@@ -50,7 +50,6 @@ class Input:
     # The keys of the other inputs that are read from its file.
     sharing: dict[str, str | None] = dataclasses.field(default_factory=dict)
     id_column: str | None = None
-    masked: bool = False  # whether weights may excuse a blank label
     memo: Memo = dataclasses.field(default_factory=Memo)
 
     @property
@@ -83,7 +82,7 @@ class Inputs:
     independent: bool  # whether the user says that the rows form no clusters
     new_id_column: str | None  # one that is named for these inputs, so that some input must have it
 
-    def sources(self, pick: Pick, partial: bool = False) -> Sources:
+    def sources(self, pick: Pick, partial: bool = False, may_lack_labels: bool = False) -> Sources:
         """What `pick` takes from each input, in readings whose numbers of rows agree if any do.
 
         If every input is empty it raises NoRows. If they are `partial`, a model may have fewer
@@ -98,7 +97,8 @@ class Inputs:
         if not choices:
             raise next(iter(empty.values()))
         for name, fault in empty.items():
-            if not (partial and is_model(name)):
+            has_no_label_yet = may_lack_labels and name == "labels"
+            if not (has_no_label_yet or (partial and is_model(name))):
                 raise ValueError(fault)
 
         self._check_id_column([choice.entry for choice in choices.values()])
@@ -192,7 +192,6 @@ def open_inputs(
             name=name,
             open=functools.partial(from_memory, held, name, hints),
             id_column=id_column,
-            masked="weights" in present,
         )
     for name, file in files.items():
         by_name[name] = dataclasses.replace(

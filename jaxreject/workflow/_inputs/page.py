@@ -92,4 +92,4 @@ def _read_by(name: str, key: str | None, sheet: Sheet) -> list[int]:
 
 def is_titled_as(title: str, mark: str) -> bool:
     """Whether it is the name of one of the MARKS, in the singular or the plural."""
-    return names.folded(title) in (mark, mark.removesuffix("s"))
+    return names.folded(title) in (mark, mark.removesuffix("s"), mark.removeprefix("label_"))

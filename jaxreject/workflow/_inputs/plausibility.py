@@ -19,9 +19,9 @@ def check_label_base(data: Dataset) -> None:
     if not data.unsure_base:
         return
     for name, labels in _labels_by_model(data).items():
-        if labels.min() < 1:
+        if not labels.size or labels.min() < 1:
             continue
-        prediction = _prediction(data.models[name])
+        prediction = _labelled_prediction(data, name)
         if (prediction == labels - 1).sum() > (prediction == labels).sum():
             raise ValueError(
                 f"{data.sources['labels'].name} has no label 0, and the model fits it better as "
@@ -35,7 +35,7 @@ def check_lone_columns(data: Dataset) -> None:
         source = data.sources[name]
         if source.width > 1 or source.column_class == 1 or labels.size < ENOUGH_ROWS:
             continue
-        if (_prediction(data.models[name]) == 1 - labels).mean() > 0.5:
+        if (_labelled_prediction(data, name) == 1 - labels).mean() > 0.5:
             raise ValueError(
                 f"{source.name} is named after the first class, but fits the labels as the "
                 "second; give --classes 0,1 if it is class 1, or a column for each class"
@@ -98,14 +98,19 @@ def _how_to_name_class(name: str, data: Dataset) -> str:
 
 
 def _labels_by_model(data: Dataset) -> dict[str, np.ndarray]:
-    """The labels of the rows that each model or stage predicts."""
+    """The labels of the rows that each model or stage predicts, if they have one."""
     if data.labels is None:
         return {}
     return {
-        name: data.labels[data.known[name]]
+        name: data.labels[data.known[name] & (data.labels != -1)]
         for name, model in data.models.items()
         if name != "reference" and model.predicts
     }
+
+
+def _labelled_prediction(data: Dataset, name: str) -> np.ndarray:
+    assert data.labels is not None
+    return np.asarray(_prediction(data.models[name])[data.labels[data.known[name]] != -1])
 
 
 def _prediction(model: Outputs) -> np.ndarray:

@@ -137,9 +137,11 @@ class Source(Lazy):
             origin=order if self.origin is None else self.origin[order],
         )
 
-    def filled(self, present: np.ndarray) -> Self:
+    def filled(self, present: np.ndarray, model_row: int | None = None) -> Self:
         """Labels or a log, with a present row's answer in the absent rows, whatever they held."""
-        stand_in = np.where(present, np.arange(present.size), present.argmax())
+        if model_row is None:
+            model_row = int(present.argmax())
+        stand_in = np.where(present, np.arange(present.size), model_row)
         if self.log:
             values = dict(self.log.values)
             if "prediction" in values:

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from jaxreject._core.logs import score_role
 
-MARKS = ("weights", "groups", "clusters")  # the inputs that say how a row counts
+MARKS = ("weights", "groups", "clusters", "label_chance")  # the inputs that say how a row counts
 LOG = "log"  # the kind of a model that gives one score a row, and no distribution
 
 
@@ -21,12 +21,12 @@ class ReadOptions(TypedDict, total=False):
     - `label_base`: the number of the first class, 0 or 1.
     - `ignore_label`: rows with this label, such as padding, are left out.
     - `other_label`: one or more labels that are out of scope, so that any answer is an error.
-    - `na`: "answer" or "blank", for words such as NA and None among a log's answers.
+    - `na`: "answer" or "blank", for words such as NA and None among a log's answers or the labels.
     - `header`: whether a first row that could be data is a header.
     - `decimal`: "point" or "comma", where a number could be read either way.
     - `id_column`: the column that names the rows, if it is not called id.
     - `align`: "id" matches rows by a pandas index too; "position" ignores ids; "shared" keeps
-      only the rows whose ids every input has, and counts the rest.
+      only the rows whose ids every input has, and counts the rest. The labels may lack any ids.
     - `reference_classes`: names for the reference's columns, if they are in another order.
 
     A saved rejector or cascade remembers them all.

@@ -142,6 +142,12 @@ def column(data: Dataset, stage: Stage) -> Column:
         every[known] = values
         return every
 
+    def as_grades(values: np.ndarray | None) -> np.ndarray | None:
+        if values is None:
+            return None
+        is_unknown = logs.is_ungraded(source.roles)[in_source] & ~failed
+        return on_all_rows(np.where(is_unknown, np.nan, values), np.nan)
+
     return Column(
         known=known,
         score=on_all_rows(np.where(failed, np.nan, score), 0.0),
@@ -149,8 +155,8 @@ def column(data: Dataset, stage: Stage) -> Column:
         prediction=None
         if prediction is None
         else on_all_rows(np.where(failed, -1, prediction), -1),
-        loss=None if outputs.loss is None else on_all_rows(outputs.loss, np.nan),
-        error=None if outputs.error is None else on_all_rows(outputs.error, np.nan),
+        loss=as_grades(outputs.loss),
+        error=as_grades(outputs.error),
         too_sure=int(is_too_sure.sum()),
     )
 

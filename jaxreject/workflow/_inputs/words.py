@@ -76,8 +76,6 @@ def _word(text: str, by_value: bool, beside_numbers: bool) -> str:
 
 
 def _label_words(labels: Source, words: list[str], ignored: int | None) -> list[str]:
-    if "" in words:
-        raise ValueError(f"{labels.name} has a row with no label")
     words = _without(words, ignored)
     if not any(words):
         raise ValueError(f"every label in {labels.name} is the ignored label")

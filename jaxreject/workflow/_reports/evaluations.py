@@ -8,8 +8,11 @@ _SHOWN = 10  # contradictions
 
 def summary(result: Evaluation) -> list[str]:
     coverage = words.with_interval(result.coverage, result.coverage_interval, percent=True)
+    rows = words.counted(result.rows, result.clusters)
+    if 0 < result.labelled < result.rows:
+        rows += f", of which {result.labelled} have labels"
     lines = [
-        f"{words.counted(result.rows, result.clusters)}, with 95% intervals",
+        f"{rows}, with 95% intervals",
         f"Coverage: {coverage}",
     ]
     if result.risk is not None:
@@ -63,7 +66,7 @@ def _evidence(result: Evaluation) -> list[str]:
 
 def _without_contradiction(result: Evaluation) -> list[str]:
     """Not tested is not passed, so it says which of the two it was."""
-    if result.judged_by is None:
+    if not result.labelled and (result.judged_by is None or result.risk is None):
         return ["Without labels the risk is unknown, and can change with no drift to see."]
     if result.contradicted:
         return []

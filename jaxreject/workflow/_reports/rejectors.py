@@ -52,6 +52,8 @@ def _acceptance(fitted: RejectorRecord) -> str:
     if fitted.risk is not None:
         risk = words.amount(fitted.risk, percent=fitted.loss == "zero_one")
         line += f", with {words.loss_words(fitted.loss, fitted.judged_by)} {risk}"
+    if fitted.labelled is not UNSET and 0 < fitted.labelled < fitted.rows:
+        line += f"; {fitted.labelled} of them have labels"
     return line
 
 

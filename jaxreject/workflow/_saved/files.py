@@ -14,6 +14,7 @@ from jaxreject.workflow._saved.schemas import VERSION, SavedRejector
 
 T = TypeVar("T")
 _MAX_BYTES = 2**26
+_DATABASE = b"SQLite format 3"
 _COMMANDS = {"rejector": "jaxreject apply", "cascade": "jaxreject route", "monitor": "--state"}
 _IMPLIED_IN_1: dict[str, Any] = {"type": "rejector", "loss": "zero_one", "column_class": 1}
 _LAST_BITS = 5e-6  # relative; what another kernel or batch size can do to a score
@@ -32,9 +33,12 @@ def read(path: str | os.PathLike[str], kind: str | None) -> dict[str, Any]:
         raise ValueError(f"{path}: no such file")
     if os.path.getsize(path) > _MAX_BYTES:
         raise ValueError(f"{path} is too large to be a {wanted}; the {wanted} comes first")
+    held_bytes = Path(path).read_bytes()
     try:
-        content = json.loads(Path(path).read_bytes())
+        content = json.loads(held_bytes)
     except (ValueError, RecursionError) as error:
+        if held_bytes.startswith(_DATABASE):
+            raise ValueError(f"{path} is a monitor, not a {wanted}; give it to --state") from error
         raise ValueError(f"{path} is damaged, or is not a {wanted}: it is not JSON") from error
     version = content.get("format_version") if isinstance(content, dict) else None
     if type(version) is not int or version < 1:
@@ -60,7 +64,7 @@ def load(path: str | os.PathLike[str], kind: str, build: Callable[[dict[str, Any
 
 def migrated(content: dict[str, Any]) -> dict[str, Any]:
     """A rejector or a cascade in the current format, one step after another."""
-    if content.get("type") == "monitor":  # a state file has had one format only
+    if content.get("type") == "monitor":  # which `state` turns into a database
         return content
     is_first = content.get("format_version") == 1
     if content.get("format_version") in (1, 2):

@@ -63,6 +63,7 @@ class RejectorRecord(Struct):
     target: Target = Target()
     rows: _Count = 0
     separate_rows: _Count = 0
+    labelled: _Count | UnsetType = UNSET  # of the `rows`
     loss: Literal["zero_one", "log_loss", "brier", "costs", "logged"] = "zero_one"
     judged_by: Literal["labels", "log", "reference"] | None = None
     weighted: bool = False

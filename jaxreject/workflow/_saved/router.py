@@ -4,12 +4,14 @@ import copy
 import functools
 import math
 import os
+import random
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
 
 from jaxreject import cascades
+from jaxreject._core import checks
 from jaxreject.workflow._inputs.spec import LOG, ModelSpec, Reading, Spec
 from jaxreject.workflow._inputs.stages import ABSTAIN, Stage
 from jaxreject.workflow._saved import awaiting, choices, files, schemas
@@ -40,6 +42,8 @@ class Router:
         self._spec = spec
         self._stages = stages
         self._length = length  # the most rows of a cluster that a certificate per row is for
+        self._audited_share = 0.0
+        self._coin: random.Random | None = None  # None draws from the system
 
     @property
     def names(self) -> list[str]:
@@ -58,6 +62,26 @@ class Router:
 
     def __repr__(self) -> str:
         return f"<Router of {', '.join(self.names)}>"
+
+    def with_audit(self, share: float, seed: int | None = None) -> "Router":
+        """The same router, which also calls its baseline for a random share of the requests.
+
+        That changes no answer. It lets `evaluate` test a gap to the baseline from the answers'
+        records. The share is not saved in the router's file.
+
+        Args:
+            share: The chance that a request is audited.
+            seed: For the draws. By default it is new, so that short-lived processes differ.
+
+        Returns:
+            The router.
+        """
+        if not self._record.baseline:
+            raise ValueError("this router's file names no baseline to audit")
+        router = copy.copy(self)
+        router._audited_share = float(checks.scalar("share", checks.share("share", share)))
+        router._coin = None if seed is None else random.Random(seed)
+        return router
 
     def run(
         self, models: Models, /, *args: object, features: object = None, **kwargs: object
@@ -79,7 +103,7 @@ class Router:
         Returns:
             The `Answer`.
         """
-        request = self._server.start(models, features)
+        request = self._server.start(models, features, self._audit())
         while request.wanted is not None:
             try:
                 output = models[request.wanted](*args, **kwargs)
@@ -106,7 +130,7 @@ class Router:
         Returns:
             The `Answer`.
         """
-        request = self._server.start(models, features)
+        request = self._server.start(models, features, self._audit())
         while request.wanted is not None:
             try:
                 output = models[request.wanted](*args, **kwargs)
@@ -175,8 +199,17 @@ class Router:
         """
         return files.load(path, "cascade", cls.from_dict)
 
-    def __reduce__(self) -> tuple[Callable[[Content], "Router"], tuple[Content]]:
-        return Router.from_dict, (self.to_dict(),)
+    def __reduce__(self) -> tuple[Callable[[Content], "Router"], tuple[Content], Content]:
+        audit = {"_audited_share": self._audited_share, "_coin": self._coin}
+        return Router.from_dict, (self.to_dict(),), audit
+
+    def _audit(self) -> list[int]:
+        """The stages that the baseline alone would ask in turn, if this request is drawn."""
+        if not self._audited_share:
+            return []
+        if (self._coin or random.SystemRandom()).random() >= self._audited_share:
+            return []
+        return [self.names.index(self._record.baseline), *self.cascade.fallback.tolist()]
 
     def _saved_reading(self) -> schemas.SavedReading:
         origins = {}

@@ -12,8 +12,9 @@ from jax import Array
 
 from jaxreject import cascades
 from jaxreject.workflow._formats.opening import as_array
-from jaxreject.workflow._inputs import stages
+from jaxreject.workflow._inputs import router_log, stages
 from jaxreject.workflow._inputs.read.replies import Reply, ReplyReader, as_record
+from jaxreject.workflow._inputs.router_log import ANSWERED, FAILED, Call
 from jaxreject.workflow._inputs.spec import LOG, Spec
 from jaxreject.workflow._inputs.stages import Stage
 
@@ -32,6 +33,8 @@ class Answer(NamedTuple):
     `prediction` is the answer of the stage that it was `answered_by`, or None if that gave none, as
     abstaining does. `called` names the stages in the order of their calls, and `price` is their
     total. `errors` holds the exception of each call that failed. If all did, `answered_by` is None.
+    An audit's calls are among those, but change no answer. `record` is a flat dict to log, which
+    `evaluate` reads back once you have added an "id".
     """
 
     prediction: Any
@@ -39,6 +42,7 @@ class Answer(NamedTuple):
     called: tuple[str, ...]
     price: float
     errors: dict[str, Exception]
+    record: router_log.Record
 
 
 class _Position(NamedTuple):
@@ -46,8 +50,7 @@ class _Position(NamedTuple):
 
     wanted: int
     answered_by: int
-    failed: int  # how many of the calls so far have no score
-    turn: list[int]  # for each stage: 1 if it was called first, and so on; 0 if it was not called
+    score: list[float]  # of each stage, from its origin; NaN if its call failed
 
 
 class Server:
@@ -76,7 +79,8 @@ class Server:
         if cascade.features is None:  # nothing tells inputs apart before the first call
             self._start = self.position(self._blank, None)
 
-    def start(self, models: Models, features: object) -> "Request":
+    def start(self, models: Models, features: object, audit: Sequence[int] = ()) -> "Request":
+        """An `audit` goes down these stages, once there is an answer, until one has answered."""
         if not isinstance(models, Mapping) or models.keys() != self.readers.keys():
             given = ", ".join(map(str, models)) if isinstance(models, Mapping) else "no dict"
             raise ValueError(
@@ -86,67 +90,103 @@ class Server:
             raise ValueError("each of the models must be a function that calls that stage")
         table, values = self._blank.copy(), _features(features, self.spec)
         position = self.position(table, values) if self._start is None else self._start
-        return Request(self, table, values, position)
+        return Request(self, table, values, position, audit)
 
     def position(self, table: np.ndarray, features: np.ndarray | None) -> _Position:
-        wanted, answered_by, failed, *turn = np.asarray(self._walk(table, features)).tolist()
-        return _Position(wanted=wanted, answered_by=answered_by, failed=failed, turn=turn)
+        wanted, answered_by, *score = np.asarray(self._walk(table, features)).tolist()
+        return _Position(wanted=int(wanted), answered_by=int(answered_by), score=score)
 
 
 class Request:
     """One input on its way through the cascade: a table that is filled in as the replies come."""
 
     def __init__(
-        self, server: Server, table: np.ndarray, features: np.ndarray | None, position: _Position
+        self,
+        server: Server,
+        table: np.ndarray,
+        features: np.ndarray | None,
+        position: _Position,
+        audit: Sequence[int],
     ) -> None:
         self._server = server
         self._table = table
         self._features = features
         self._position = position
+        self._audit = audit
         self._prices = [stage.usual_price for stage in server.stages]
-        self._predictions: dict[str, object] = {}
+        self._calls: dict[int, Call] = {}  # by stage, in the order that they were made
         self._errors: dict[str, Exception] = {}
         self._new_words: dict[Hashable, int] = {}
+        self._before_audit = 0  # how many calls the answer itself took
 
     @property
     def wanted(self) -> str | None:
         """The model to call next, or None once there is an `answer`."""
-        return self._name(self._position.wanted)
+        return self._name(self._next())
 
     def receive(self, output: object) -> None:
         """Take what the wanted model returned, or the exception that it raised."""
-        called = self._position.wanted
+        called = self._next()
+        self._before_audit += self._position.wanted >= 0
         stage = self._server.stages[called]
         row = self._table[called]
+        score = prediction = None
         try:
             reply = self._read(called, output)
             if reply.outputs.logits is None:
-                score = _logged_score(stage, reply) - self._server.origin[called]
-                row[_SCORE] = min(max(score, -_LARGEST), _LARGEST)
+                score = _logged_score(stage, reply)
+                row[_SCORE] = min(max(score - self._server.origin[called], -_LARGEST), _LARGEST)
             else:
                 row[_LOGITS] = reply.outputs.logits
         except Exception as error:
             row[_SCORE] = math.nan
             self._errors[stage.name] = error
         else:
-            self._predictions[stage.name] = reply.prediction
+            prediction = reply.prediction
             row[_PREDICTION] = self._number(reply.answer)
         row[_KNOWN] = True
         self._position = self._server.position(self._table, self._features)
-        if self._position.failed > len(self._errors):
-            self._errors[stage.name] = ValueError(_NO_SCORE)
+
+        price = self._prices[called]
+        if math.isnan(self._position.score[called]):
+            self._errors.setdefault(stage.name, ValueError(_NO_SCORE))
+            self._calls[called] = Call(FAILED, price=price)
+        else:
+            score = self._position.score[called] if score is None else score
+            self._calls[called] = Call(ANSWERED, score, prediction, price)
 
     def answer(self) -> Answer:
-        answered_by, turn = self._name(self._position.answered_by), self._position.turn
-        called = [stage for stage in range(len(turn)) if turn[stage] > 0]
-        in_order = sorted(called, key=turn.__getitem__)
+        stages, answered_by = self._server.stages, self._position.answered_by
+        called = list(self._calls)
+        if answered_by >= 0 and answered_by not in called:  # abstaining
+            called.insert(self._before_audit, answered_by)
+        prediction = self._calls.get(answered_by, Call()).prediction
+        price = float(sum(self._prices[stage] for stage in called))
+        by_model = {
+            stage.name: self._calls.get(place, Call())
+            for place, stage in enumerate(stages)
+            if stage.name in self._server.readers
+        }
+        summary = {"answer": prediction, "answered_by": self._name(answered_by), "price": price}
         return Answer(
-            prediction=None if answered_by is None else self._predictions.get(answered_by),
-            answered_by=answered_by,
-            called=tuple(self._server.stages[stage].name for stage in in_order),
-            price=float(sum(self._prices[stage] for stage in called)),
+            prediction=prediction,
+            answered_by=self._name(answered_by),
+            called=tuple(stages[stage].name for stage in called),
+            price=price,
             errors=self._errors,
+            record=summary | router_log.record(by_model, bool(self._audit), self._features),
         )
+
+    def _next(self) -> int:
+        """The stage that the answer needs, or else the audit; or -1."""
+        if self._position.wanted >= 0:
+            return self._position.wanted
+        for stage in self._audit:
+            if not self._table[stage, _KNOWN]:
+                return stage
+            if not math.isnan(self._position.score[stage]):
+                break
+        return -1
 
     def _name(self, stage: int) -> str | None:
         return None if stage < 0 else self._server.stages[stage].name
@@ -192,7 +232,7 @@ def _walk_one(
     no_prices = jnp.zeros_like(score)  # a router learns a price only from the call itself
     said = cascades.Stages(score, no_prices, table[:, _PREDICTION], features)
     walk = cascade.walk(said, known=table[:, _KNOWN] > 0)
-    return jnp.hstack([walk.wanted, walk.answered_by, jnp.isnan(score).sum(), walk.turn])
+    return jnp.hstack([walk.wanted, walk.answered_by, score])
 
 
 def _logged_score(stage: Stage, reply: Reply) -> float:

@@ -325,10 +325,10 @@ def test_a_bad_file_gets_one_line_that_names_it(run, name):
 @pytest.mark.parametrize(
     ("labels", "message"),
     [
-        (WIDE.assign(id=[*IDS[1:], "stray"]), "id 'img 00' is not in"),
+        (WIDE.assign(id=[*IDS[1:], "stray"]), "id 'stray' is not in"),
         (pd.concat([WIDE, WIDE[:1]]), "occurs 2 times"),
         (WIDE.assign(truth="cow"), "line 2: label 'cow'"),
-        (WIDE.assign(truth=[None, *LABELS[1:]]), "line 2, column 'truth': no label"),
+        (WIDE.assign(truth=None), "no row has a label"),
     ],
 )
 def test_rows_that_do_not_match(run, labels, message):

@@ -157,7 +157,7 @@ def test_partial_credit_and_any_loss():
         ({"confidence": CONFIDENCE}, LABELS, "add the role prediction"),
         ({"confidence": CONFIDENCE, "correct": CORRECT[1:]}, None, "one value a row"),
         ({"confidence": CONFIDENCE, "correct": 100 * CORRECT}, None, "correct is 100"),
-        ({"confidence": [1, 2], "correct": [1, None]}, None, "row 1 .*correct is missing"),
+        ({"confidence": [1, 2], "correct": [None, None]}, None, "no row has a label"),
         ({"confidence": ["high", "low"], "correct": [1, 0]}, None, "must hold numbers"),
         (LOG, np.where(CORRECT, LABELS, -100), "--ignore-label -100"),
     ],

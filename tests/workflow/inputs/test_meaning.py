@@ -449,5 +449,5 @@ def test_a_cascade_keeps_a_float64s_order(run, role, values):
 
 
 def test_an_empty_column_of_labels_is_named(write):
-    with pytest.raises(ValueError, match="column 'label': no label"):
+    with pytest.raises(ValueError, match="no row has a label"):
         workflow.compare(write("m.csv", "a,b,label", ".9,.1,", ".2,.8,"), "m.csv")

@@ -186,6 +186,6 @@ def test_a_format_3_file_is_certified_at_its_target_and_keeps_its_state(run):
     Path("state").write_bytes((FIXTURES / "grouped_risk_v3.state").read_bytes())
     new = slice(300, None)
     result = workflow.evaluate(
-        "again.json", MODEL[new], LABELS[new], groups=GROUPS[new], state="state"
+        "again.json", MODEL[new], LABELS[new], groups=GROUPS[new], state="state", new_rows=True
     )
     assert (result.batches, result.contradicted) == (2, True)

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from jaxreject.workflow._inputs import answers, archives, blanks, listings, logs
+from jaxreject.workflow._inputs import answers, archives, blanks, listings, logs, unlabelled
 from jaxreject.workflow._inputs.infer import class_names, models, numbering
 from jaxreject.workflow._inputs.infer.numbering import Numbering
 from jaxreject.workflow._inputs.lineup import Lineup, line_up
@@ -34,6 +34,8 @@ def spec(inputs: Inputs, options: ReadOptions) -> Spec:
 
     lineup = line_up(sources, classes, options.get("align"))
     lineup = blanks.settled(lineup, options)
+    na_answers = blanks.shown_to_be_answers(lineup)
+    lineup = unlabelled.marked(lineup, options, is_for_fit=True)
     _check_lone_columns(lineup.sources, options)
     sides = answers.sides_of(lineup.sources, lineup.anchor, options)
     counting = numbering.settle(sides, lineup, options.get("label_base"))
@@ -61,7 +63,7 @@ def spec(inputs: Inputs, options: ReadOptions) -> Spec:
         features=width,
         feature_names=feature_names,
         beside=[source.title for source in marks if source.title],
-        reading=_reading(inputs, options, lineup, keep, specs, counting),
+        reading=_reading(inputs, options, lineup, keep, specs, counting, na_answers),
     )
 
 
@@ -98,6 +100,7 @@ def _reading(
     keep: np.ndarray,
     specs: dict[str, ModelSpec],
     counting: Numbering,
+    na_answers: list[str],
 ) -> Reading:
     sources = lineup.sources
     top_few = _top_few(sources, specs, are_named=bool(listed(options.get("classes"))))
@@ -106,7 +109,7 @@ def _reading(
         ignore_label=_plain(options.get("ignore_label")),
         other_label=list(listed(options.get("other_label"))) or None,
         na=_plain(options.get("na")),
-        na_answers=blanks.shown_to_be_answers(lineup),
+        na_answers=na_answers,
         header=_plain(options.get("header")),
         decimal=_plain(options.get("decimal")),
         id_column=_plain(options.get("id_column")),

@@ -11,7 +11,7 @@ from jaxreject.workflow._inputs.spec import MARKS
 def source(entry: Input, table: Table) -> Source:
     page = page_of(entry, table)
     if entry.name == "labels":
-        return columns.labels(page, entry.masked)
+        return columns.labels(page)
     if entry.name == "features":
         return columns.features(page)
     if entry.name in MARKS:

@@ -16,7 +16,7 @@ from jaxreject._core import outputs
 from jaxreject._core.chunks import LazyRows, Picked
 from jaxreject._core.logs import ranks
 from jaxreject._core.outputs import Outputs
-from jaxreject.workflow._inputs import answers, blanks, costs, logs
+from jaxreject.workflow._inputs import answers, blanks, costs, logs, unlabelled
 from jaxreject.workflow._inputs.answers import Numbered
 from jaxreject.workflow._inputs.dataset import Dataset
 from jaxreject.workflow._inputs.kinds import Judgement
@@ -38,7 +38,13 @@ class _Model(NamedTuple):
 
 
 def dataset(
-    inputs: Inputs, spec: Spec, options: ReadOptions, *, graded: bool, partial: bool
+    inputs: Inputs,
+    spec: Spec,
+    options: ReadOptions,
+    *,
+    graded: bool,
+    partial: bool,
+    only_labelled: bool = False,
 ) -> Dataset:
     """A log's own grades are read only if `graded`. A `partial` model may hold only some rows."""
     readers = {name: ModelReader(spec, name, options) for name in filter(is_model, inputs.by_name)}
@@ -47,6 +53,10 @@ def dataset(
     sides = answers.sides_of(lineup.sources, lineup.anchor, options)
     numbered = numbering.number(sides, lineup.classes, lineup.anchor, spec, options, graded)
     keep = lineup.keep(answers.not_ignored(sides, numbered, lineup.anchor))
+    truth = answers.true_labels(sides, numbered)
+    if lineup.labelled is not None:
+        truth = None if truth is None else np.where(lineup.labelled, truth, -1)
+        keep = keep & lineup.labelled if only_labelled else keep
     kept = np.flatnonzero(keep)
 
     models = _models(inputs, readers, lineup, keep, numbered)
@@ -60,7 +70,9 @@ def dataset(
         known={name: model.rows[keep] for name, model in models.items()},
         kinds={name: model.judgement.read_as for name, model in models.items()},
         vocabulary=numbered.vocabulary,
-        labels=_at(answers.true_labels(sides, numbered), keep),
+        labels=_at(truth, keep),
+        labelled=_at(lineup.labelled, keep),
+        label_chance=lineup.label_chance(keep),
         unsure_base=numbered.unsure_base,
         weights=_at(lineup.weights, keep),
         groups=lineup.groups(keep),
@@ -86,13 +98,14 @@ def _lineup(
     def pick(entry: Input, contents: Contents) -> Source:
         return picking.source(entry, contents, spec, graded, options.get("kind"))
 
-    sources = inputs.sources(pick, partial)
+    sources = inputs.sources(pick, partial, may_lack_labels=True)
     check_have_a_use(options, sources)
     sources, classes = class_order.as_fitted(sources, readers, spec, options, graded, inputs.costs)
     for name in filter(is_model, sources):
         readers[name].check_not_a_confidence(sources[name], sources.get("labels"))
     lineup = line_up(sources, classes, options.get("align"), partial)
-    return blanks.settled(lineup, options, spec.class_names or (), spec.reading.na_answers)
+    lineup = blanks.settled(lineup, options, spec.class_names or (), spec.reading.na_answers)
+    return unlabelled.marked(lineup, options, is_for_fit=spec.is_cascade and not partial)
 
 
 def _models(
@@ -112,7 +125,8 @@ def _models(
         summarise = functools.partial(inputs.by_name[name].summary, source, rows)
         with about(name):
             judgement = reader.judge(source, summarise)
-            read = reader.outputs(source, judgement.read_as, rows, numbered.numbers.get(name))
+            prediction = numbered.numbers.get(name)
+            read = reader.outputs(source, judgement.read_as, rows, prediction, lineup.labelled)
         models[name] = _Model(outputs=read, judgement=judgement, rows=rows)
     return models
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from jaxreject._core import checks, outputs
 from jaxreject._core.chunks import LazyRows, Picked, positions
-from jaxreject._core.logs import GRADES
 from jaxreject._core.outputs import Outputs, Place
 from jaxreject._core.probabilities import as_logits, with_doubt
 from jaxreject.workflow._frontend import COMMANDS
@@ -200,7 +199,12 @@ class ModelReader:
         return Judgement(read_as=kind, looks_like=kind)
 
     def outputs(
-        self, source: Source, kind: str, keep: np.ndarray, prediction: np.ndarray | None
+        self,
+        source: Source,
+        kind: str,
+        keep: np.ndarray,
+        prediction: np.ndarray | None,
+        labelled: np.ndarray | None = None,
     ) -> Outputs:
         """On the rows that are marked in `keep`. `prediction` numbers all a log's answers."""
         (kept,) = keep.nonzero()
@@ -212,13 +216,13 @@ class ModelReader:
             logits = LazyRows(lambda at: self._logits(source, kind, at), kept, source.classes)
             raw = kind == "logits" and source.width > 1
             return outputs.from_logits(source.name, logits, raw=raw, place=place, frontend=COMMANDS)
-        # A stage's call may have failed, and its log then needs no grade.
-        excused: np.ndarray | bool = False
-        if purpose(self.name) == "stage" and source.roles.keys() & set(GRADES):
-            excused = logs.unanswered(source)[kept]
+        log = source.log.at(kept).values
+        excused: np.ndarray | bool = False if labelled is None else ~labelled[kept]
+        if purpose(self.name) == "stage":  # its call may have failed, or its answer not been kept
+            excused = logs.is_ungraded(log) | logs.unanswered(source)[kept]
         return outputs.from_log(
             source.name,
-            source.log.at(kept).values,
+            log,
             prediction=None if prediction is None else prediction[kept],
             excused=excused,
             place=place,

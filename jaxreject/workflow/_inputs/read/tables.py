@@ -14,7 +14,7 @@ def source(entry: Input, table: Table, spec: Spec, graded: bool) -> Source:
     page = _page(entry, table, spec)
     if entry.name == "labels":
         as_text = True if "labels" in spec.reading.words else None
-        return columns.labels(page, entry.masked, as_text)
+        return columns.labels(page, as_text)
     if entry.name == "features":
         return columns.features(page, spec.feature_names or ())
     if entry.name in MARKS:
