@@ -4,6 +4,8 @@ The reference (true posterior, human votes, a stronger model) comes first, as lo
 is no distribution scores NaN, which every rejector rejects.
 """
 
+import functools
+import math
 from collections.abc import Callable
 
 import jax
@@ -12,10 +14,11 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxreject import divergences
-from jaxreject._core import checks, hidden, kernel, plain_scores, tilt
+from jaxreject._core import checks, hidden, kernel, neighbours, plain_scores, tilt
 from jaxreject._core.aliases import PyTree
 from jaxreject._core.numerics import (
     finite_or_zero,
+    is_above,
     logsumexp,
     promote,
     softmax_parts,
@@ -34,10 +37,12 @@ __all__ = [
     "kl",
     "kl_and_bhattacharyya",
     "least_confidence",
+    "logit_margin",
     "margin",
     "marginal",
     "max_logit_pnorm",
     "mutual_information",
+    "nearest",
     "of_sequence",
 ]
 
@@ -310,6 +315,28 @@ def margin(logits: ArrayLike) -> Array:
     return plain_scores.margin(*checks.tables_as_given(logits=logits))
 
 
+def logit_margin(logits: ArrayLike) -> Array:
+    r"""The second largest logit less the largest: 0 at a tie, and lower when more certain.
+
+    $$
+    s = \max_{y \ne \hat{y}} z_y - z_{\hat{y}}
+    $$
+
+    No temperature changes its ranking. A single possible class scores -inf.
+
+    Args:
+        logits: The model's, `[..., classes]`.
+
+    Returns:
+        A score for each row, `[...]`.
+
+    Examples:
+        >>> print(logit_margin([3.0, 0.5, 1.0]))
+        -2.0
+    """
+    return plain_scores.logit_margin(*checks.tables(logits=logits))
+
+
 def max_logit_pnorm(logits: ArrayLike, p: ArrayLike = 2.0) -> Array:
     r"""Minus the largest centred logit over their norm, which no temperature changes.
 
@@ -358,6 +385,43 @@ def mutual_information(logits: ArrayLike) -> Array:
     if logits.ndim < 2 or logits.shape[-2] == 0:
         raise ValueError(f"logits must have shape [..., members, classes], not {logits.shape}")
     return _mutual_information(logits)
+
+
+def nearest(features: ArrayLike, known: ArrayLike, k: int = 5, *, metric: str = "cosine") -> Array:
+    r"""The mean distance to the k nearest known rows, which is high for what is unlike them all.
+
+    $$
+    s = \frac{1}{k} \sum_{j \le k} d(x, x_{(j)}), \qquad d(x, y) = 1 - \cos(x, y)
+    $$
+
+    The search is exact, and goes in blocks, so its memory is about one copy of `known`. A copy of a
+    known row is at distance 0 from it. A row that is not finite scores NaN, and so by cosine does a
+    row of zeros. Such known rows are no neighbours, and if fewer than k are left the score is inf.
+
+    Args:
+        features: Such as embeddings, `[..., width]`.
+        known: Those of rows that are all in the classes, such as the training set, `[rows, width]`.
+        k: How many neighbours; it cannot be traced.
+        metric: "cosine" or "euclidean".
+
+    Returns:
+        A score for each row, `[...]`.
+
+    Examples:
+        >>> print(nearest([[2.0, 0.0], [0.0, -3.0]], [[1.0, 0.0], [0.0, 1.0]], k=1))
+        [0. 1.]
+    """
+    if metric not in ("cosine", "euclidean"):
+        raise ValueError(f"metric must be 'cosine' or 'euclidean', not {metric!r}")
+    features, known = promote(checks.array("features", features), checks.array("known", known))
+    if known.ndim != 2 or features.shape[-1:] != known.shape[1:] or not known.shape[1]:
+        raise ValueError(
+            f"features has shape {features.shape} and known {known.shape}; give [..., width] and "
+            "[rows, width]"
+        )
+    if is_above(checks.count("k", k), known.shape[0]):
+        raise ValueError(f"k is {k}, but known has only {known.shape[0]} rows")
+    return _nearest(features, known, k, by_direction=metric == "cosine")
 
 
 def from_hidden(score: Callable[..., PyTree], *models: tuple[ArrayLike, ArrayLike]) -> PyTree:
@@ -463,6 +527,15 @@ def _lam(lam: ArrayLike, *tables: Array) -> ArrayLike:
     if isinstance(lam, float) and 0 < lam < jnp.inf:
         return lam  # to make an array of it takes longer than to score a small batch
     return checks.per_row("lam", checks.positive("lam", lam), checks.leading_shape(*tables))
+
+
+@functools.partial(jax.jit, static_argnames=("k", "by_direction"))
+def _nearest(features: Array, known: Array, k: int, by_direction: bool) -> Array:
+    rows = features.reshape(math.prod(features.shape[:-1]), known.shape[1])
+    squares = neighbours.squared_distances(rows, known, k, by_direction)
+    # Between rows of length 1, half the squared distance is 1 less the cosine.
+    distances = squares / 2 if by_direction else neighbours.root(squares)
+    return distances.mean(-1).reshape(features.shape[:-1])
 
 
 @jax.jit

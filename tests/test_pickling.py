@@ -86,6 +86,7 @@ def of_theory():
 def of_ratios():
     sides = LOGITS[:45], LOGITS[45:]
     yield from (ratio.linear_lsif(*sides), ratio.ulsif(*sides, key=KEY, sigma=1.0, ridge=0.1))
+    yield ratio.neighbours(*sides)
     yield ratio.fit(*sides, key=KEY, max_steps=2)
     yield deferral.fit_to_expert(LOGITS, LOSS, 0 * LOSS, 2.0, key=KEY, max_steps=2)
 

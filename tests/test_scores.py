@@ -190,3 +190,11 @@ def test_mutual_information_is_the_gap_between_entropies(spread):
     assert np.flatnonzero(np.isnan(scores.mutual_information(logits))).tolist() == [2]
     with pytest.raises(ValueError, match="members"):
         scores.mutual_information([0.0, 1.0])
+
+
+def test_the_logit_margin_is_the_gap_between_the_two_largest():
+    logits = np.float32(300 * np.random.default_rng(0).standard_normal((40_000, 7)))
+    second, top = np.sort(logits)[:, -2:].T
+    np.testing.assert_array_equal(scores.logit_margin(logits), second - top)
+    odd = [[1, 1, 0], [2, -np.inf, -np.inf], [np.nan, 0, 1], [-np.inf] * 3]
+    np.testing.assert_array_equal(scores.logit_margin(odd), [0, -np.inf, np.nan, np.nan])

@@ -65,6 +65,11 @@ CALLS = {
     scores.energy: lambda f, p, q, t: f(p),
     scores.entropy: lambda f, p, q, t: f(p),
     scores.margin: lambda f, p, q, t: f(p),
+    scores.logit_margin: lambda f, p, q, t: f(p),
+    scores.nearest: lambda f, p, q, t: (f(p, q, 1), f(p, q, 1, metric="euclidean")),
+    ratio.neighbours: lambda f, p, q, t: f(
+        jnp.outer(p[0], p[1]), jnp.outer(q[0], q[1]) + q[2][None], k=2
+    ).log_ratio(p + q),
     scores.max_logit_pnorm: lambda f, p, q, t: f(p, 2 + t),
     scores.mutual_information: lambda f, p, q, t: f(jnp.stack([p, q], 1)),
     scores.from_hidden: lambda f, p, q, t: f(
@@ -190,6 +195,7 @@ NOT_ARRAY_FUNCTIONS = {
     ideal.f_divergence,
     ideal.half_secant,
     rejectors.straight_through,
+    thresholds.audit,
     thresholds.certify,
     thresholds.rows_needed,
 }

@@ -101,6 +101,12 @@ def margin(rest: Rest) -> Array:
     return (rest.tail + rest.second) / (1 + rest.tail)
 
 
+@blocks.rowwise
+def logit_margin(logits: Array, axis: int) -> Array:
+    parts = softmax_parts(logits, axis)
+    return parts.or_nan(jnp.where(parts.is_top, -jnp.inf, parts.gaps).max(axis, keepdims=True))
+
+
 @jax.jit
 def max_logit_pnorm(logits: Array, p: Array) -> Array:
     return native.rowwise("max_logit_pnorm", _normalised_top, (logits,), (p,))[0]

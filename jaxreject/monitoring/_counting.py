@@ -1,5 +1,6 @@
 """Adding a batch to a history, so that each row counts once, when its label first arrives."""
 
+import functools
 import hashlib
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -73,7 +74,7 @@ def add(ledger: Ledger, watch: Watch, rows: Arrival, test: Test, tests: int) -> 
         is_old, warnings = _old_by_digest(ledger, rows, digest, number)
     else:
         ids = _hashed_ids(watch.ids)
-        is_old, warnings = _old_by_id(ledger, rows, ids)
+        is_old, warnings = _old_by_id(ledger, rows, ids, watch.ids)
     is_late = _in_counted_clusters(rows, is_old)
     if is_late.any():
         warnings.append(
@@ -143,10 +144,11 @@ def _old_by_digest(
     return rows.labelled, [warning]
 
 
-def _old_by_id(ledger: Ledger, rows: Arrival, ids: np.ndarray) -> tuple[np.ndarray, list[str]]:
+def _old_by_id(
+    ledger: Ledger, rows: Arrival, ids: np.ndarray, as_given: np.ndarray
+) -> tuple[np.ndarray, list[str]]:
     if ledger.standing("carried").batches:
-        starting_with = ledger.sketches_starting_with
-        _remember(ledger, ids, rows, _format_3.batches_at_start(*rows[:2], ids, starting_with))
+        _recognise_format_3(ledger, rows, ids, as_given)
     then = ledger.counted(ids[rows.labelled])
     is_known = then.batch > 0
     is_old = np.zeros(ids.size, bool)
@@ -178,11 +180,26 @@ def _check_same_rows(then: Counted, score: np.ndarray, spread: float) -> None:
             f"{then.batch[differs].min()}; give each row an id of its own, `new_rows` if the ids "
             "start again with each batch, or `replace` with the number of a batch that was wrong"
         )
-    is_sampled = np.isnan(then.loss)
+
+
+def _recognise_format_3(
+    ledger: Ledger, rows: Arrival, ids: np.ndarray, as_given: np.ndarray
+) -> None:
+    """Its batches get their ids if the rows begin with them. Any other overlap is refused."""
+    plain = _format_3.hashed_ids(as_given)
+    batch = _format_3.batches_at_start(rows.score, rows.loss, plain, ledger.sketches_starting_with)
+    _remember(ledger, ids, rows, batch)
+
+    unknown = np.flatnonzero(rows.labelled & (ledger.counted(ids).batch == 0))
+    distinct, first = np.unique(plain[unknown], return_index=True)
+    then = ledger.counted(distinct)
+    is_sampled = then.batch > 0
     if is_sampled.any():
+        then = Counted(*(values[is_sampled] for values in then))
+        _check_same_rows(then, rows.score[unknown[first[is_sampled]]], _finite(rows.score).std())
         raise ValueError(
-            f"these rows overlap batch {then.batch[is_sampled].min()}, of which format 3 kept only "
-            "a sample; leave out its rows, or give them first and just as they were"
+            f"these rows overlap batch {then.batch.min()}, of which format 3 kept only a sample; "
+            "leave out its rows, or give them first and just as they were"
         )
 
 
@@ -211,12 +228,19 @@ def _hashed_ids(ids: np.ndarray) -> np.ndarray:
     if "" in texts:
         raise ValueError("a row has a blank id; give each row an id, or `new_rows` in their place")
     # A merge in pandas turns 7 into 7.0.
-    plain = (x[:-2] if x.endswith(".0") and x[:-2].isdecimal() else x for x in texts)
-    digests = (hashlib.blake2b(text.encode(), digest_size=8).digest() for text in plain)
+    plain = [x[:-2] if x.endswith(".0") and x[:-2].isdecimal() else x for x in texts]
+    # Ids that differ only at their end share the top bits. So a batch of ids that count up is kept
+    # on a few pages of the database, and not scattered over them all.
+    near = functools.cache(functools.partial(_hashed, size=2))
+    digests = (_hashed(text, size=6) + near(text[:-3]) for text in plain)
     hashes = np.frombuffer(b"".join(digests), "<i8")[inverse]
     order = np.argsort(hashes, kind="stable")
     repeats = np.arange(order.size) - ordering.tie_starts(hashes[order])
     return hashes + ordering.undone(order, repeats)
+
+
+def _hashed(text: str, size: int) -> bytes:
+    return hashlib.blake2b(text.encode(), digest_size=size).digest()
 
 
 def _digest(score: np.ndarray) -> str | None:

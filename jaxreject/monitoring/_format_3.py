@@ -34,6 +34,11 @@ def sampled(batch: Mapping[str, Any]) -> Sampled:
     return Sampled(ids=np.frombuffer(ids, "<i8"), score=np.frombuffer(score, "<f8"))
 
 
+def hashed_ids(ids: np.ndarray) -> np.ndarray:
+    digests = (hashlib.blake2b(str(x).encode(), digest_size=8).digest() for x in ids)
+    return np.frombuffer(b"".join(digests), "<i8")
+
+
 def batches_at_start(
     score: np.ndarray,
     loss: np.ndarray,

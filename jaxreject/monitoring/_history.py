@@ -81,6 +81,9 @@ class History:
                 ledger.count(ids, Counted(np.full(ids.size, number), score, np.nan * score))
         return history
 
+    def __repr__(self) -> str:
+        return "<History in memory>" if self._connect is None else "<History in a database>"
+
     def __reduce__(self) -> tuple[Callable[[bytes, object], "History"], tuple[bytes, object]]:
         return _in_memory, (self.to_bytes(), self._owner)
 

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -23,6 +23,8 @@ from jaxreject.policies._rows import Rows
 
 ClassNames = Sequence[str] | Mapping[int, str]  # in order, or by number
 Labels = ArrayLike | Sequence[object]
+OtherLabels = str | int | Sequence[str | int] | None
+OTHER = -2  # the number of a label that is in no class; -1 is for none
 _AS_A_LOG = "for regression or several labels a row, give a prediction log, dict(score=A, loss=B)"
 _MOST_NUMBERED = 2**24  # classes of a log; float32 holds each of their numbers
 
@@ -42,6 +44,8 @@ class Arguments(NamedTuple):
     class_names: ClassNames | None = None
     labelled: ArrayLike | None = None
     label_chance: ArrayLike | None = None
+    other_label: OtherLabels = None
+    known: ArrayLike | None = None
 
 
 class Layout(NamedTuple):
@@ -93,6 +97,7 @@ def lay_out(given: Arguments) -> LaidOut:
         lacks_clusters=given.clusters is None and len(layout.shape) < 2,
         groups=_groups(given.groups, layout),
         class_names=_class_names(given.class_names, rows),
+        known=_known(given.known, rows.features),
     )
     return laid_out._replace(rows=rows)
 
@@ -167,7 +172,8 @@ def _from_arrays(given: Arguments) -> LaidOut:
     partly = _labelling(given, layout)
     is_unlabelled = False if partly is None else ~partly.labelled
     labels = None if given.labels is None else _labels(given.labels, layout, classes)
-    answers = _numbered_with(labels, is_unlabelled, said, classes, layout.absent)
+    other_label = _other_label(given.other_label, labels, classes)
+    answers = _numbered_with(labels, is_unlabelled, other_label, said, classes, layout.absent)
 
     built = {name: _from_logits(name, table, layout) for name, table in tables.items()}
     for name, log in flat_logs.items():
@@ -187,6 +193,7 @@ def _from_arrays(given: Arguments) -> LaidOut:
         costs=costs,
         class_names=answers.names,
         labelling=partly,
+        other_label=other_label,
     )
     return LaidOut(rows=rows, layout=layout, is_broken=answers.is_broken)
 
@@ -259,6 +266,41 @@ def _features(given: ArrayLike | LazyRows | None, layout: Layout) -> Values | No
     return layout.flat("features", features, features.shape[-1] if has_width else 1)
 
 
+def _known(given: ArrayLike | None, features: Values | LazyRows | None) -> np.ndarray | None:
+    """It is not copied, since only some of its rows may be wanted."""
+    if given is None:
+        return None
+    if features is None:
+        raise ValueError("known goes with features; give both")
+    if not checks.is_readable(given):
+        raise ValueError("a learned score is fitted on the host: known cannot be traced")
+    known, width = np.asarray(given), features.shape[-1]
+    if known.shape[1:] != (width,) or not jnp.issubdtype(known.dtype, jnp.number):
+        raise ValueError(f"known holds {known.dtype} {known.shape}; give numbers, [rows, {width}]")
+    return known
+
+
+def _other_label(given: OtherLabels, labels: Values | None, classes: int | None) -> tuple[str, ...]:
+    """In a standard spelling."""
+    if given is None:
+        return ()
+    if labels is None:
+        raise ValueError("other_label goes with labels; give both")
+    words = tuple(spelling.spelling(str(label)) for label in np.ravel(given).tolist())
+    for word in words:
+        if word.isdecimal() and int(word) < (classes or 0):
+            raise ValueError(f"other_label is {word}, but that is one of the {classes} classes")
+    return words
+
+
+def _is_among(labels: Values, words: tuple[str, ...]) -> Values:
+    if checks.is_readable(labels):
+        spelled, inverse = spelling.spellings(labels)
+        return np.isin(spelled, words)[inverse]
+    numbers = [int(word) for word in words if word.removeprefix("-").isdecimal()]
+    return cast(Values, jnp.isin(labels, np.array(numbers)))
+
+
 def _groups(given: GroupIds | None, layout: Layout) -> Groups | None:
     if given is None or isinstance(given, Groups):
         return given
@@ -284,22 +326,25 @@ def _class_names(given: ClassNames | None, rows: Rows) -> Mapping[int, str]:
 def _numbered_with(
     labels: Values | None,
     is_unlabelled: Values | bool,
+    other_label: tuple[str, ...],
     said: dict[str, Values],
     classes: int | None,
     absent: Values | bool,
 ) -> _Answers:
     """The labels join what the logs `said`. A row without one gets -1, whatever it holds."""
-    if labels is None or isinstance(is_unlabelled, bool):
+    if labels is None or (is_unlabelled is False and not other_label):
         return _numbered(said if labels is None else said | {"labels": labels}, classes, absent)
     xp = checks.namespace(labels, is_unlabelled, absent)
-    is_unread = is_unlabelled | absent
+    is_other = _is_among(labels, other_label)
+    is_unread = is_unlabelled | is_other | absent
     if xp is not np:
         said = said | {"labels": xp.where(is_unread, 0, checks.array("labels", labels))}
     elif not is_unread.all():  # a labelled row's stands in, which adds no answer of its own
         stand_in = np.where(is_unread, is_unread.argmin(), np.arange(labels.size))
         said = said | {"labels": labels[stand_in]}
     answers = _numbered(said, classes, absent)
-    numbers = xp.where(is_unlabelled, -1, answers.numbers.get("labels", -1)).astype(np.int32)
+    numbers = xp.where(is_other, OTHER, answers.numbers.get("labels", -1))
+    numbers = xp.where(is_unlabelled, -1, numbers).astype(np.int32)
     return answers._replace(numbers=answers.numbers | {"labels": numbers})
 
 
@@ -346,8 +391,8 @@ def _as_classes(
         name if name == "labels" else f"{name}'s prediction",
         checks.namespace(answers, unread).where(unread, 0, answers * 1),
         lambda values: _is_class(values, classes or _MOST_NUMBERED),
-        f"whole numbers from 0{last} (give padding a weight of 0, and mark the rows that have a "
-        f"label as labelled; {_AS_A_LOG})",
+        f"whole numbers from 0{last} (give padding a weight of 0, mark the rows that have a "
+        f"label as labelled, and give one that is in no class as other_label; {_AS_A_LOG})",
     )
     numbers = checks.on_host(checked)
     is_wrong = numbers != numbers  # a wrong traced value has become NaN

@@ -21,7 +21,7 @@ from jaxreject.policies import (
     _scoring,
     _tuning,
 )
-from jaxreject.policies._arrays import Labels
+from jaxreject.policies._arrays import Labels, OtherLabels
 from jaxreject.policies._catalogue import Score
 from jaxreject.policies._guarantee import Guarantee, Target
 from jaxreject.policies._judging import score_rows
@@ -43,6 +43,7 @@ def audit(
     loss: str = "zero_one",
     costs: ArrayLike | None = None,
     max_loss: float | None = None,
+    other_label: OtherLabels = None,
 ) -> tuple[Policy, np.ndarray]:
     """The policy that the labels so far can certify, and the rows to label next.
 
@@ -63,6 +64,7 @@ def audit(
         loss: "zero_one" or "brier".
         costs: `[classes, classes]`, as for `fit`.
         max_loss: The most that a log's own loss could be; by default 1.
+        other_label: As for `fit`.
 
     Returns:
         The `Policy`, which rejects every row until its certificate is `feasible`; and the
@@ -77,7 +79,12 @@ def audit(
     """
     goal = _goal.goal({"risk": risk}, delta, max_weight=None, max_loss=max_loss)
     given = _arrays.Arguments(
-        model=model, labels=labels, reference=reference, costs=costs, labelled=labelled
+        model=model,
+        labels=labels,
+        reference=reference,
+        costs=costs,
+        labelled=labelled,
+        other_label=other_label,
     )
     rows, layout = _arrays.on_host("audit", given, jax.random.key_data(key), goal, lam)
     if len(layout.shape) != 1:

@@ -65,6 +65,7 @@ CATALOGUE = {
     "margin": Entry("scores:margin", _LOGITS, _LOGITS),
     "gini": Entry("scores:gini", _LOGITS, _LOGITS),
     "error_log_odds": Entry("scores:error_log_odds", _LOGITS, _LOGITS),
+    "logit_margin": Entry("scores:logit_margin", _LOGITS, _LOGITS),
     "energy": Entry("scores:energy", _LOGITS, ("logits", "raw logits")),
     "max_logit_pnorm": Entry("scores:max_logit_pnorm", _LOGITS, ("logits", "three classes")),
     "kl": Entry("scores:kl", _BOTH, ("logits", "reference")),

@@ -24,7 +24,7 @@ from jaxreject.policies import (
     _targets,
     _versus,
 )
-from jaxreject.policies._arrays import ClassNames, Labels
+from jaxreject.policies._arrays import ClassNames, Labels, OtherLabels
 from jaxreject.policies._catalogue import learns
 from jaxreject.policies._comparison import Comparison, ScoreFigures, recommend
 from jaxreject.policies._grouping import GroupIds
@@ -79,6 +79,7 @@ def compare(
     costs: ArrayLike | None = None,
     clusters: ClusterIds = None,
     class_names: ClassNames | None = None,
+    other_label: OtherLabels = None,
 ) -> Comparison:
     """Rank the model's errors by every score that applies, against its own confidence.
 
@@ -104,6 +105,7 @@ def compare(
             baseline score and the loss.
         clusters: As for `fit`.
         class_names: For the figures by class.
+        other_label: As for `fit`.
 
     Returns:
         The `Comparison`.
@@ -127,6 +129,7 @@ def compare(
         groups=groups,
         clusters=clusters,
         class_names=class_names,
+        other_label=other_label,
     )
     rows, layout = _arrays.on_host("compare", given, key)
     rows = _arrays.in_parts(rows)

@@ -16,7 +16,7 @@ from jaxreject.monitoring import Evaluation, History, _evaluation
 from jaxreject.monitoring._claims import Claim
 from jaxreject.monitoring._counting import Watch
 from jaxreject.policies import _apply, _arrays, _diagnostics, _judging, _scoring
-from jaxreject.policies._arrays import ClassNames, Labels
+from jaxreject.policies._arrays import ClassNames, Labels, OtherLabels
 from jaxreject.policies._grouping import GroupIds
 from jaxreject.policies._guarantee import Guarantee, MissRate
 from jaxreject.policies._judging import Scored
@@ -43,6 +43,7 @@ def evaluate(
     label_chance: ArrayLike | None = None,
     new_rows: bool = False,
     replace: int | None = None,
+    other_label: OtherLabels = None,
 ) -> Evaluation:
     """Check a policy on new rows. It runs on the host, so not under `jit`, `vmap` or `grad`.
 
@@ -73,6 +74,7 @@ def evaluate(
             otherwise.
         new_rows: In place of `ids`, it declares that the history has counted none of these rows.
         replace: The number of a batch of the history, whose place these corrected rows take.
+        other_label: As for `fit`; by default the fit's.
 
     Returns:
         The `monitoring.Evaluation`.
@@ -84,6 +86,8 @@ def evaluate(
         (0.5, 0.0)
     """
     is_judged = labels is not None or reference is not None
+    if other_label is None and labels is not None:
+        other_label = policy.other_label or None
     given = _arrays.Arguments(
         model=model,
         labels=labels,
@@ -96,6 +100,7 @@ def evaluate(
         class_names=class_names,
         labelled=labelled,
         label_chance=label_chance,
+        other_label=other_label,
     )
     rows, layout = _arrays.on_host("evaluate", given, policy)
     if policy.clusters is not None and rows.lacks_clusters:

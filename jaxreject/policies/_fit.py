@@ -12,7 +12,7 @@ from jaxreject._core.choices import DELTA
 from jaxreject._core.clusters import ClusterIds
 from jaxreject._core.outputs import Model
 from jaxreject.policies import _arrays, _fitting, _report
-from jaxreject.policies._arrays import Labels
+from jaxreject.policies._arrays import Labels, OtherLabels
 from jaxreject.policies._catalogue import Score
 from jaxreject.policies._grouping import GroupIds
 from jaxreject.policies._policy import Policy
@@ -44,6 +44,8 @@ def fit(
     per: str | None = None,
     labelled: ArrayLike | None = None,
     label_chance: ArrayLike | None = None,
+    other_label: OtherLabels = None,
+    known: ArrayLike | None = None,
 ) -> Policy:
     """Fit a rejector to one of `coverage`, `cost`, `risk` and `miss_rate`.
 
@@ -95,6 +97,11 @@ def fit(
         label_chance: Each row's chance of getting a label, `[...]`, fixed before that was seen.
             Without it the labels must have fallen at random, and are refused if the scores show
             otherwise.
+        other_label: The label of rows that are in none of the classes, or several such. Every
+            answer to them is an error.
+        known: The features of rows that are all in the classes, such as the training set's,
+            `[rows, width]`. The learned score then also sees the distance to them, and their
+            density ratio to these rows. The policy keeps up to 10,000 rows of each.
 
     Returns:
         The `Policy`. Those that differ only in their target have the same tree structure.
@@ -117,6 +124,8 @@ def fit(
         per=per,
         labelled=labelled,
         label_chance=label_chance,
+        other_label=other_label,
+        known=known,
     )
     options = _fitting.Options(
         coverage=coverage,

@@ -1,6 +1,7 @@
 """The learned scores: what they are given, what they are trained on, and cross-fitting."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple, cast
 
@@ -11,13 +12,21 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxreject import deferral, scores
-from jaxreject._core import seeding
+from jaxreject._core import chunks, seeding
 from jaxreject._core.clusters import Clusters
-from jaxreject.policies import _boosted_fit, _boosted_score, _network, _scoring
+from jaxreject.policies import (
+    _boosted_fit,
+    _boosted_score,
+    _network,
+    _novelty,
+    _novelty_fit,
+    _scoring,
+)
 from jaxreject.policies._boosted_score import Stack
 from jaxreject.policies._catalogue import CATALOGUE, learns
 from jaxreject.policies._judging import Scored, score_rows
 from jaxreject.policies._network import Network
+from jaxreject.policies._novelty import Novelty
 from jaxreject.policies._policy import Policy
 from jaxreject.policies._rows import Rows
 from jaxreject.policies._scoring import Batch, Parameters
@@ -54,11 +63,13 @@ def score(
     logged: Array | None,
     features: Array | None,
     costs: Array | None,
-    learned: Stack | Network,
+    learned: Stack | Network | Novelty,
 ) -> Array:
     inputs = _inputs(logits, logged, features, costs)
     if isinstance(learned, Network):
         return _network.score(inputs, learned)
+    if isinstance(learned, Novelty):
+        return _novelty.score(inputs, learned)
     return _boosted_score.score(inputs, learned)
 
 
@@ -113,6 +124,43 @@ def trained(policy: Policy, name: str, seen: Examples, key: Array) -> Policy:
     inputs = np.asarray(seen.inputs[usable], np.float32)
     stack = _boosted_fit.fit(inputs, target[usable], weights[usable], unit, abstaining)
     return dataclasses.replace(policy, score=name, learned=stack)
+
+
+def trained_with_known(
+    policy: Policy, name: str, seen: Examples, spare: np.ndarray, known: np.ndarray, key: Array
+) -> Policy:
+    """The same, with distances to the `known` rows, and to the rows whose inputs are `spare`."""
+    width = known.shape[1]
+    landmarks = _novelty_fit.landmarks(known, spare[:, -width:], key)
+    on_device = jax.device_put(landmarks)
+    distances = chunks.map_rows(
+        lambda features: _distances(features, on_device), seen.inputs[:, -width:], in_parts=True
+    )
+
+    target, _ = _scoring.resolve(str(CATALOGUE[name].trained_on))(seen)
+    own = np.c_[seen.inputs[:, 0], distances]
+    usable = np.isfinite(own).all(-1) & ~np.isnan(target)
+    if not usable.any():
+        raise ValueError("no row can be learned from: each has a NaN")
+    weights = np.ones(target.size) if seen.weights is None else seen.weights
+    blend = _novelty_fit.blend(spare[:, 0], own[usable], target[usable], weights[usable])
+
+    blended = functools.partial(_with_distances, blend=blend)
+    inputs = chunks.map_rows(lambda both: blended(*both), (seen.inputs, distances), in_parts=True)
+    stack = trained(policy, name, seen._replace(inputs=inputs), key).learned
+    assert isinstance(stack, Stack)
+    if blend.fallback and stack.fallback:  # the plain score needs no rows to be kept
+        return dataclasses.replace(policy, score=name, learned=_without_distances(stack))
+    return dataclasses.replace(policy, score=name, learned=Novelty(landmarks, blend, stack))
+
+
+def _without_distances(stack: Stack) -> Stack:
+    own = slice(-_novelty.DISTANCES)
+    return stack._replace(low=stack.low[own], high=stack.high[own], slopes=stack.slopes[own])
+
+
+_distances = jax.jit(_novelty.distances)
+_with_distances = jax.jit(_novelty.with_distances)
 
 
 def cross_fitted(rows: Rows, names: Sequence[str], policy: Policy, key: Array) -> Scored:

@@ -1,5 +1,6 @@
 """A policy as plain numbers, text and lists, and back. docs/saved.md describes the fields."""
 
+import base64
 import math
 from collections.abc import Mapping
 from typing import Any, NoReturn
@@ -14,6 +15,7 @@ from jaxreject.policies import _catalogue, _learned
 from jaxreject.policies._boosted_score import Stack
 from jaxreject.policies._guarantee import Guarantee, Target, as_written
 from jaxreject.policies._network import Network
+from jaxreject.policies._novelty import Landmarks, Novelty
 from jaxreject.policies._policy import Policy
 from jaxreject.policies._scoring import COSTS
 
@@ -46,10 +48,12 @@ def to_dict(policy: Policy) -> dict[str, Any]:
         content["thresholds"] = {name: _threshold_written(x) for name, x in thresholds.items()}
     if policy.costs is not None:
         content["costs"] = np.asarray(policy.costs).tolist()
-    if isinstance(policy.learned, Stack | Network):
-        arrays = {name: x for name, x in policy.learned._asdict().items() if x is not None}
+    if isinstance(policy.learned, Novelty):
+        content["stack"] = _arrays_written(policy.learned.stack)
+        content["novelty"] = _novelty_written(policy.learned)
+    elif isinstance(policy.learned, Stack | Network):
         field = "network" if isinstance(policy.learned, Network) else "stack"
-        content[field] = {name: np.asarray(x).tolist() for name, x in arrays.items()}
+        content[field] = _arrays_written(policy.learned)
     return content
 
 
@@ -87,8 +91,24 @@ def from_dict(content: Content) -> Policy:
         seen=seen,
         guarantee=_guarantee_read(content, names, threshold),
         profile=_profile_read(fitted),
+        other_label=tuple(fitted.get("other_label", ())),
     )
     return policy._sealed()
+
+
+def _arrays_written(learned: Stack | Network) -> dict[str, Any]:
+    return {name: np.asarray(x).tolist() for name, x in learned._asdict().items() if x is not None}
+
+
+def _novelty_written(novelty: Novelty) -> dict[str, Any]:
+    """The rows as one signed byte a value, in base64."""
+    centre, known, fitted = map(np.asarray, novelty.landmarks)
+    return {
+        "centre": centre.tolist(),
+        "known": base64.b64encode(known.astype(np.int8).tobytes()).decode(),
+        "fitted": base64.b64encode(fitted.astype(np.int8).tobytes()).decode(),
+        "blend": _arrays_written(novelty.blend),
+    }
 
 
 def _threshold_written(threshold: ArrayLike) -> float | str:
@@ -99,6 +119,8 @@ def _threshold_written(threshold: ArrayLike) -> float | str:
 
 def _guarantee_written(policy: Policy) -> dict[str, Any]:
     fitted: dict[str, Any] = {"target": policy.target, "loss": policy.loss}
+    if policy.other_label:
+        fitted["other_label"] = list(policy.other_label)
     if policy.clusters is not None:
         fitted |= {"clusters": int(policy.clusters), "per": policy.per}
     if policy.guarantee is None:
@@ -206,11 +228,13 @@ def _by_group(values: Content, names: tuple[str, ...], missing: float) -> np.nda
     return np.array([float(values.get(name, missing)) for name in names])
 
 
-def _learned_read(content: Content) -> Stack | Network | None:
+def _learned_read(content: Content) -> Stack | Network | Novelty | None:
     field = "stack" if content.get("stack") else "network"
     given = content.get(field)
     if bool(given) != _catalogue.learns(content["score"]):
         _refuse(content, field)
+    if content.get("novelty") and field != "stack":
+        _refuse(content, "novelty")
     if not given:
         return None
     if field == "stack" and content.get("network"):
@@ -224,9 +248,34 @@ def _learned_read(content: Content) -> Stack | Network | None:
     is_log = content["classes"] is None
     if isinstance(learned, Network) and is_log != (learned.knots is not None):
         _refuse(content, field)
-    if not learned.fits(_learned.width(content["classes"], content.get("features") or 0)):
+    features = content.get("features") or 0
+    width = _learned.width(content["classes"], features)
+    if isinstance(learned, Stack) and content.get("novelty"):
+        novelty = _novelty_read(content, learned)
+        if not novelty.fits(width, features):
+            _refuse(content, "novelty")
+        return novelty
+    if not learned.fits(width):
         _refuse(content, field)
     return learned
+
+
+def _novelty_read(content: Content, stack: Stack) -> Novelty:
+    given = content["novelty"]
+    centre = np.array(given["centre"], np.float32)
+
+    def rows(text: str) -> np.ndarray:
+        steps = np.frombuffer(base64.b64decode(text, validate=True), np.int8)
+        return steps.reshape(-1, centre.size).astype(np.float32)
+
+    try:
+        landmarks = Landmarks(
+            centre=centre, known=rows(given["known"]), fitted=rows(given["fitted"])
+        )
+        blend = Stack.of({name: np.asarray(x, np.float32) for name, x in given["blend"].items()})
+    except ValueError:
+        _refuse(content, "novelty")
+    return Novelty(landmarks=landmarks, blend=blend, stack=stack)
 
 
 def _check_score(content: Content) -> None:

@@ -23,6 +23,7 @@ from jaxreject.policies._choice import AUTO, Choice
 from jaxreject.policies._grouping import GroupIds
 from jaxreject.policies._guarantee import Guarantee
 from jaxreject.policies._network import Network
+from jaxreject.policies._novelty import Novelty
 from jaxreject.policies._scoring import Batch, Parameters
 
 _STATIC = {"static": True}
@@ -63,7 +64,8 @@ class Policy:
     or "class") say what else `decide` takes. `groups` names the thresholds, unless the groups are
     whole numbers from 0 to 9,999. With `float64`, a log that is not traced keeps that precision
     even if JAX does not. After a traced fit of "auto", `score` stays "auto", `learned` says which
-    won, and `decide` needs the reference if any of the candidates did.
+    won, and `decide` needs the reference if any of the candidates did. `other_label` has the
+    labels that were in no class, which `evaluate` takes so too.
     """
 
     score: Score = dataclasses.field(metadata=_STATIC)
@@ -71,7 +73,7 @@ class Policy:
     temperature: Any = 1.0
     lam: Any = 2.0
     costs: Any = None
-    learned: Stack | Network | Choice | None = dataclasses.field(default=None, repr=False)
+    learned: Stack | Network | Novelty | Choice | None = dataclasses.field(default=None, repr=False)
     loss: str = dataclasses.field(default="zero_one", metadata=_STATIC)
     classes: int | None = dataclasses.field(default=None, metadata=_STATIC)
     role: str | None = dataclasses.field(default=None, metadata=_STATIC)
@@ -85,6 +87,7 @@ class Policy:
     seen: Values | None = dataclasses.field(default=None, repr=False)
     guarantee: Guarantee | None = dataclasses.field(default=None, repr=False)
     profile: Profile | None = dataclasses.field(default=None, repr=False)
+    other_label: tuple[str, ...] = dataclasses.field(default=(), repr=False, metadata=_STATIC)
 
     @property
     def name(self) -> str:

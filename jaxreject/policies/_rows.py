@@ -33,8 +33,10 @@ class Rows:
     model: Outputs
     reference: Outputs | None = None
     features: chunks.Table | None = None  # [rows, width]
+    known: np.ndarray | None = None  # the features of other rows, which are all in the classes
     labels: Values | None = None  # numbered from 0; a negative one is in no class
     weights: Values | None = None
+    other_label: tuple[str, ...] = ()  # the labels that were in no class, as they were given
     costs: Values | None = None
     labelling: Labelling | None = None  # if only some rows have a loss
     clusters: Clusters | None = None
@@ -210,6 +212,7 @@ class Rows:
             lam=lam,
             costs=self.costs,
             loss=self._loss_name(loss),
+            other_label=self.other_label,
             classes=model.classes,
             role=model.role,
             float64=model.score is not None and logs.keeps_float64(model.score),

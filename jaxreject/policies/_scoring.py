@@ -22,6 +22,7 @@ from jaxreject.policies._boosted_score import Stack
 from jaxreject.policies._catalogue import CATALOGUE, Score
 from jaxreject.policies._choice import AUTO, Choice
 from jaxreject.policies._network import Network
+from jaxreject.policies._novelty import Novelty
 
 COSTS = "costs"  # the name of the loss that a matrix of costs gives
 LOGGED = "logged"  # that of a loss which a log states itself
@@ -43,7 +44,7 @@ class Parameters(NamedTuple):
     temperature: ArrayLike | None  # None for 1, which saves a pass over the logits
     lam: ArrayLike
     costs: ArrayLike | None
-    learned: Stack | Network | Choice | None
+    learned: Stack | Network | Novelty | Choice | None
 
     def calibrated(self, logits: Array) -> Array:
         if self.temperature is None or logits is None:

@@ -11,7 +11,7 @@ from jaxreject import calibration, metrics
 from jaxreject._core import checks, ordering, padding
 from jaxreject._core.logs import Values
 from jaxreject.metrics import _alike, _summary
-from jaxreject.policies import _catalogue, _learned
+from jaxreject.policies import _catalogue, _learned, _novelty_fit
 from jaxreject.policies._catalogue import CATALOGUE, Score, learns
 from jaxreject.policies._choice import AUTO, Choice
 from jaxreject.policies._judging import score_rows
@@ -34,6 +34,7 @@ class _Drawn(NamedTuple):
 
     order: Values  # of all the rows, at random
     is_tuning: Values
+    is_spare: Values | None = None  # for a score to keep, whether or not they have labels
 
     def first(self, most: int) -> Values:
         """Which of them a step takes that needs no more than so many."""
@@ -108,7 +109,15 @@ def _labelled(rows: Rows, drawn: _Drawn | None, key: Array) -> _Drawn | None:
     is_tuning = drawn.is_tuning & rows.labelling.labelled
     if checks.is_readable(is_tuning) and not is_tuning.any():
         raise ValueError("too few rows have labels to tune on; label more")
-    return drawn._replace(is_tuning=is_tuning)
+    return drawn._replace(is_tuning=is_tuning, is_spare=drawn.is_tuning | ~_near_a_label(rows))
+
+
+def _near_a_label(rows: Rows) -> Values:
+    """Those that have one, or depend on a row that has. No other can test a certificate."""
+    assert rows.labelling is not None
+    if rows.clusters is None:
+        return rows.labelling.labelled
+    return rows.clusters.share_that(rows.labelling.labelled) > 0
 
 
 def _tuned(
@@ -124,9 +133,21 @@ def _tuned(
     policy, converged = _calibrated(rows, start, drawn, key) if calibrate else (start, True)
     if learns(choices[0]) and drawn is not None:
         seen = _learned.examples(rows, policy, np.flatnonzero(drawn.first(_learned.MOST_ROWS)))
-        return _learned.trained(policy, str(choices[0]), seen, key), converged
+        return _trained(rows, policy, str(choices[0]), seen, drawn, key), converged
     tuning = Part(rows) if drawn is None else rows.part(drawn.is_tuning)
     return _with_best(policy, choices, tuning), converged
+
+
+def _trained(
+    rows: Rows, policy: Policy, name: str, seen: _learned.Examples, drawn: _Drawn, key: Array
+) -> Policy:
+    if rows.known is None:
+        return _learned.trained(policy, name, seen, key)
+    if drawn.is_spare is not None:
+        drawn = drawn._replace(is_tuning=drawn.is_spare)
+    at = np.flatnonzero(drawn.first(_novelty_fit.most_rows(rows.known.shape[1])))
+    spare = _learned.examples(rows, policy, at).inputs
+    return _learned.trained_with_known(policy, name, seen, spare, rows.known, key)
 
 
 def _default_score(rows: Rows) -> str:

@@ -18,6 +18,7 @@ from jaxreject.ratio._losses import (
     p_classification,
     power,
 )
+from jaxreject.ratio._neighbours import NeighbourEstimate, neighbours
 from jaxreject.ratio._objective import objective
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "Estimate",
     "KernelEstimate",
     "LinearEstimate",
+    "NeighbourEstimate",
     "ProperLoss",
     "bregman",
     "fit",
@@ -36,6 +38,7 @@ __all__ = [
     "from_weight",
     "kliep",
     "linear_lsif",
+    "neighbours",
     "objective",
     "p_classification",
     "power",

@@ -71,6 +71,7 @@ class RejectorRecord(Struct):
     clusters: _Count | UnsetType = UNSET  # among all the rows, unless those were independent
     per: _Per | UnsetType = UNSET
     cluster_column: str | UnsetType = UNSET  # the title of their ids
+    other_label: list[str] | UnsetType = UNSET  # of a policy that was fitted on arrays
     missed: dict[str, int] | UnsetType = UNSET  # the number of each class that has a miss rate
     inputs: dict[str, Input] = {}
     score_range: _Pair | UnsetType = UNSET  # of a log

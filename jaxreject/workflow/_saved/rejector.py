@@ -85,10 +85,11 @@ class Rejector:
             reference_kind = "logits"
         models["reference"] = ModelSpec(reference_kind, titles=models["model"].titles)
 
-        reading = Reading()
+        reading = Reading(other_label=list(policy.other_label) or None)
         if policy.clusters is not None:  # so new rows must say which they are in
             # Averages by row come from clusters that an axis of the array showed, as it will again.
-            reading = Reading(clusters="shown" if policy.per == "row" else "given")
+            shown = "shown" if policy.per == "row" else "given"
+            reading = msgspec.structs.replace(reading, clusters=shown)
         spec = Spec(
             models,
             classes=policy.classes or len(names or ()) or None,

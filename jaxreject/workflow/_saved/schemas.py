@@ -45,6 +45,13 @@ class Stack(Struct, forbid_unknown_fields=True):
     leaves: list[list[_Weight]]
 
 
+class Novelty(Struct, forbid_unknown_fields=True):
+    centre: list[_Weight]
+    known: str
+    fitted: str
+    blend: Stack
+
+
 class SavedReading(Reading, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """A file keeps three facts of its policy or cascade beside the options of reading."""
 
@@ -91,6 +98,7 @@ class SavedRejector(Struct, forbid_unknown_fields=True):
     costs: list[list[Annotated[float, Meta(ge=0, le=1e30)]]] | None = None
     network: Network | None = None
     stack: Stack | None = None
+    novelty: Novelty | None = None
 
 
 MOST_STAGES = 16

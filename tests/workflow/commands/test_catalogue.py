@@ -35,6 +35,7 @@ def definitions(table, belief):
         "margin": 1 - top[:, -1] + top[:, -2],
         "gini": 1 - (Q**2).sum(-1),
         "error_log_odds": special.logit(1 - top[:, -1]),
+        "logit_margin": np.log(top[:, -2] / top[:, -1]),
         "energy": -special.logsumexp(MODEL, -1),
         "max_logit_pnorm": -z.max(-1) / np.linalg.norm(z, axis=-1),
         "kl": special.rel_entr(P, Q).sum(-1),
@@ -51,10 +52,12 @@ def compare(*inputs, **options):
 
 def test_the_catalogue_holds_every_score_of_the_library():
     a_pair, needs_an_ensemble = "kl_and_bhattacharyya", "mutual_information"
+    needs_known_rows = "nearest"
     take_a_score = "from_hidden", "of_sequence"
     assert set(jr.scores.__all__) - set(_catalogue.CATALOGUE) == {
         a_pair,
         needs_an_ensemble,
+        needs_known_rows,
         *take_a_score,
     }
 
@@ -65,7 +68,7 @@ def test_compare_matches_the_definitions(loss, reference):
     found = compare(MODEL, LABELS, reference, loss=loss)
     realised = TABLES[loss][np.arange(600), LABELS]
     expected = definitions(TABLES[loss], Q if reference is None else P)
-    assert len(found.scores) == (9 if reference is None else 12)
+    assert len(found.scores) == (10 if reference is None else 13)
     for name, figures in found.scores.items():
         assert_allclose(
             figures.aurc, oracles.aurc(expected[name], realised), rtol=1e-4, err_msg=name
@@ -171,7 +174,7 @@ def test_every_curve_is_drawn_in_a_style_of_its_own():
     found = compare(MODEL, LABELS, REFERENCE, extra={f"_{i}": x for i, x in enumerate(noise)})
     figure = charts.risk_coverage(found)
     for axes in figure.axes:
-        assert len({(to_hex(x.get_color()), x.get_marker()) for x in axes.lines}) == 32
+        assert len({(to_hex(x.get_color()), x.get_marker()) for x in axes.lines}) == 33
     assert {x.get_text().split()[0] for x in figure.legends[0].get_texts()} == set(found.scores)
 
 
