@@ -1,5 +1,6 @@
 """In simulation, certificates break and intervals miss no more often than they say."""
 
+import audits
 import cascade_certificates
 import clustered_rows
 import daily_checks
@@ -9,12 +10,13 @@ import jax
 import numpy as np
 import pytest
 import row_orders
+import unknown_classes
 from scipy import stats
 
 from jaxreject import metrics, thresholds
-from jaxreject._core import chunks
 
-KEY = jax.random.key(0)
+KEY, DRAWS = jax.random.key(0), 5000
+certify_each = jax.jit(jax.vmap(thresholds.certify, (0, 0, None, None)))
 # The chance of an error at each of 1000 equally likely levels, and the score of each level.
 LEVELS = np.arange(1000)
 WORLDS = {
@@ -32,40 +34,36 @@ def allowed(draws, delta):
 
 @pytest.mark.parametrize("world", WORLDS)
 @pytest.mark.parametrize("graded", [False, True])
+@pytest.mark.optimised
 def test_the_certificate_is_broken_no_more_often_than_delta(world, graded):
     chance, tied = WORLDS[world]
-    rng, broken, feasible = np.random.default_rng(0), 0, 0
-    draws = 200 if graded else 1000
-    for _ in range(draws):
-        level = rng.integers(1000, size=600)
-        score = level + rng.random(600) if tied is None else tied[level]
-        loss = rng.random(600) < chance[level] / (0.9 if graded else 1)
-        found = thresholds.certify(score, 0.9 * loss if graded else loss, 0.1, 0.1)
-        if found.feasible:
-            accepted = (
-                np.clip(found.threshold - LEVELS, 0, 1) if tied is None else tied < found.threshold
-            )
-            feasible += 1
-            broken += np.average(chance, weights=accepted) > 0.1
-    print(f"{world}: broken {broken} and feasible {feasible} of {draws}")
-    assert broken <= 0.1 * draws
-    assert feasible > draws / 2 or world in ("uninformative", "wavy")
+    rng = np.random.default_rng(0)
+    level = rng.integers(1000, size=(DRAWS, 600))
+    score = level + rng.random(level.shape) if tied is None else tied[level]
+    scale = 0.9 if graded else 1
+    loss = scale * (rng.random(level.shape) < chance[level] / scale)
+    found = certify_each(np.float32(score), loss, 0.1, 0.1)
+    threshold = np.asarray(found.threshold)[:, None]
+    accepted = np.clip(threshold - LEVELS, 0, 1) if tied is None else tied < threshold
+    assert (accepted @ (chance - 0.1) > 0).mean() <= 0.1
+    assert found.feasible.mean() > 0.5 or world in ("uninformative", "wavy")
 
 
 @pytest.mark.parametrize(
-    ("world", "rows", "order", "choice"),
+    ("world", "rows", "choice"),
     [
-        ("flat", 400, "by label", "calibrate"),
-        ("flat", 400, "by label", "auto"),
-        ("flat", 150, "by score", "both"),
-        ("tied", 400, "shuffled", "plain"),
-        ("tied", 1500, "by label", "calibrate"),
+        ("flat", 100, "plain"),
+        ("flat", 150, "both"),
+        ("flat", 100, "groups"),
+        ("flat", 100, "clusters"),
+        ("tied", 400, "plain"),
+        ("tied", 400, "calibrate"),
     ],
 )
-def test_the_certificate_holds_in_any_order_of_rows(monkeypatch, world, rows, order, choice):
-    monkeypatch.setattr(chunks, "CHUNK", 2**12)
-    share = row_orders.broken(world, rows, order, 100, **row_orders.CHOICES[choice])
-    assert share <= allowed(100, row_orders.DELTA)
+@pytest.mark.optimised
+def test_the_certificate_holds_in_any_order_of_rows(world, rows, choice):
+    shares = row_orders.broken(world, rows, choice, DRAWS)
+    assert 0 < shares.max() <= row_orders.DELTA
 
 
 @pytest.mark.parametrize("name", cascade_certificates.CASES)
@@ -77,9 +75,10 @@ def test_a_cascades_certificate_breaks_no_more_often_than_delta(name):
 
 
 @pytest.mark.parametrize("kind", ["shift", "groups", "miss rate"])
+@pytest.mark.optimised
 def test_certificates_in_use_break_no_more_often_than_delta(kind):
-    broken, coverage = in_use.simulated(kind, 40)
-    assert broken * 40 <= stats.binom.ppf(0.99, 40, in_use.DELTA) and coverage > 0.2
+    broken, coverage = in_use.simulated(kind, 500)
+    assert broken <= allowed(500, in_use.DELTA) and coverage > 0.2
 
 
 @pytest.mark.optimised
@@ -102,6 +101,7 @@ def test_intervals_keep_their_level_when_errors_are_rare():
 
 
 @pytest.mark.parametrize("name", [x for x, y in clustered_rows.CASES.items() if y[2] == 250])
+@pytest.mark.optimised
 def test_certificates_on_clusters_break_no_more_often_than_delta(name):
     draws = 20 if name.startswith("Cascade") else 200
     coverage, broken = clustered_rows.trial(name, draws)
@@ -109,6 +109,7 @@ def test_certificates_on_clusters_break_no_more_often_than_delta(name):
     assert coverage >= 0.7 if name == "Equal sizes" else coverage > 0
 
 
+@pytest.mark.optimised
 def test_the_same_rows_break_a_certificate_that_takes_them_as_independent():
     assert clustered_rows.trial("Equal sizes", 100, by_cluster=False)[1] > 2 * clustered_rows.DELTA
 
@@ -130,3 +131,33 @@ def test_an_adapted_threshold_holds_the_risk_and_a_fixed_one_does_not(drift):
 def test_the_alarms_of_evaluate_keep_their_level():
     assert daily_checks.falsely_contradicted("weights", 200) <= allowed(200, 0.01)
     assert daily_checks.falsely_drifted(1000, 100, 10_000, 200) <= allowed(200, 0.01)
+
+
+def test_an_audit_breaks_within_delta_however_it_is_stopped():
+    assert 0 < audits.audit_ever_breaks(2000) <= audits.DELTA
+
+
+@pytest.mark.parametrize("with_chances", [False, True])
+def test_a_check_by_an_audit_keeps_its_levels(with_chances):
+    found = audits.checking(200, with_chances, rows=4000)
+    assert found.pop("Coverage is exact") == 1
+    assert found.pop("A refit is broken") <= audits.DELTA
+    for name, share in found.items():
+        assert (
+            share >= 1 - allowed(200, 0.05) if "interval" in name else share <= allowed(200, 0.01)
+        )
+
+
+@pytest.mark.parametrize("target", ["risk", "miss rate"])
+def test_late_labels_in_a_sliding_export_raise_no_false_alarm(target):
+    assert audits.falsely_alarmed_by_late_labels(target, 40, days=12) <= allowed(40, 0.01)
+
+
+def test_a_router_is_contradicted_by_its_own_log_only_if_it_got_worse():
+    assert [audits.router_contradicted(worse, 20, 3000) for worse in (0, 0.3)] == [0, 1]
+
+
+def test_a_certificate_with_known_rows_breaks_no_more_often_than_delta():
+    own = unknown_classes.task("Recurring", *unknown_classes.intents(None))
+    coverage, broken = unknown_classes.certificates(own, 30)
+    assert broken <= allowed(30, unknown_classes.DELTA) and coverage > 0.1

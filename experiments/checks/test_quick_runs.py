@@ -17,7 +17,7 @@ from matplotlib.image import imread
 FOLDER = Path(__file__).resolve().parents[1]
 SCRIPTS = sorted(x.stem for x in FOLDER.glob("*.py") if "__main__" in x.read_text("utf-8"))
 NEED_MODELS = ("speculative_cascades", "token_certificates", "token_deferral")
-DRAWING = ("learned_deferral", "marginal_and_joint")
+DRAWING = ("learned_deferral", "marginal_and_joint", "unknown_classes")
 
 
 def assert_whole_tables(out):
