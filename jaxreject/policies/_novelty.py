@@ -24,7 +24,10 @@ _LEAST_DISTANCE = 1e-6
 
 
 class Landmarks(NamedTuple):
-    """Rows less the `centre`, each in whole steps of its own size. Only directions count."""
+    """Rows less the `centre`, each in whole steps of its own size. Only directions count.
+
+    Rows of zeros are filler.
+    """
 
     centre: Floats  # [width]
     known: Floats  # [rows, width]
@@ -41,7 +44,8 @@ class Novelty(NamedTuple):
     def fits(self, width: int, features: int) -> bool:
         """Whether these arrays go together, for so many inputs without the distances."""
         centre, known, fitted = self.landmarks
-        has_enough = min(len(known), len(fitted)) > NEIGHBOURS and centre.shape == (features,)
+        rows = min(np.any(known, -1).sum(), np.any(fitted, -1).sum())
+        has_enough = bool(rows > NEIGHBOURS) and centre.shape == (features,)
         return has_enough and self.blend.fits(1 + DISTANCES) and self.stack.fits(width + DISTANCES)
 
 

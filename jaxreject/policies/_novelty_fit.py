@@ -9,6 +9,7 @@ from jaxreject.policies._novelty import NEIGHBOURS, Landmarks, in_steps
 from jaxreject.policies._trees import Trees
 
 _MOST_ROWS, _MOST_VALUES = 10_000, 2**23  # of the known rows, and as many of the fitted
+_ROWS_STEP = 256
 _KNOTS = 129
 _PENALTIES = np.array([0.1, 1, 1])  # on the standardised weights of the score and the distances
 _CLEAR = 1.0  # in log-likelihood, by which the distances must help
@@ -33,7 +34,9 @@ def landmarks(known: np.ndarray, fitted: np.ndarray, key: Array) -> Landmarks:
             raise ValueError(
                 f"{name} needs over {NEIGHBOURS} rows that are finite and not all alike"
             )
-        return in_steps(rows)
+        # A row of zeros is no neighbour. With some added, fits of like size share compiled code.
+        filler = min(-len(rows) % _ROWS_STEP, most_rows(rows.shape[1]) - len(rows))
+        return np.pad(in_steps(rows), [(0, filler), (0, 0)])
 
     return Landmarks(
         centre=centre.astype(np.float32),
@@ -76,7 +79,7 @@ def blend(
 
 
 def _normal_quantiles(plain: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """At least two rising knots among these scores, and the quantile of each one's rank."""
+    """At least two rising knots across these scores, and the quantile of each one's rank."""
     from scipy import special
 
     ranked = np.sort(plain[np.isfinite(plain)])
@@ -85,9 +88,10 @@ def _normal_quantiles(plain: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     knots, places = np.unique(ranked, return_index=True)
     shares = inference.centred_ranks(ranked)[places] / ranked.size + 0.5
     levels = special.ndtri(shares)
+    # Their number is fixed, as far as float32 tells them apart, so that fits share compiled code.
     wanted = np.linspace(levels[0], levels[-1], _KNOTS)
-    chosen = np.unique(np.searchsorted(levels, wanted).clip(max=levels.size - 1))
-    return knots[chosen], levels[chosen]
+    chosen = np.unique(np.interp(wanted, levels, knots).astype(np.float32))
+    return chosen, np.interp(chosen, knots, levels)
 
 
 def _logistic(

@@ -173,3 +173,11 @@ def test_what_does_not_go_together():
     ]:
         with pytest.raises(ValueError, match=message):
             fit(coverage=0.5, **options)
+
+
+def test_fits_of_like_size_have_arrays_of_one_shape_and_so_share_compiled_code():
+    def shapes(seed):
+        logits, labels, features = drawn(seed, 1200)
+        return jax.tree.map(np.shape, fit(logits, labels, features=features, risk=0.3).learned[:2])
+
+    assert shapes(4) == shapes(5) == shapes(6)
