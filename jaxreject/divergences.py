@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxreject._core import checks, kernel, normal, roots
+from jaxreject._core import bounded, checks, kernel, normal, roots
 from jaxreject._core.numerics import promote, slope, unmasked_if_half, working_dtype
 
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "bhattacharyya",
     "bhattacharyya_coefficient",
     "chernoff",
+    "jensen_shannon",
     "kl",
     "normal_bhattacharyya",
     "normal_kl",
@@ -210,6 +211,33 @@ def total_variation(
     return _total_variation(*_pair(p, q, axis, where))
 
 
+def jensen_shannon(
+    p: ArrayLike, q: ArrayLike, *, axis: int = -1, where: ArrayLike | None = None
+) -> Array:
+    r"""The Jensen-Shannon divergence, from 0 to log 2.
+
+    $$
+    \text{JS}(p, q) = \frac{\text{KL}(p \| m) + \text{KL}(q \| m)}{2}, \quad m = \frac{p + q}{2}
+    $$
+
+    It is symmetric, and finite whatever the supports. SciPy's `jensenshannon` is its square root.
+
+    Args:
+        p: Logits, `[..., classes]`.
+        q: Logits, `[..., classes]`.
+        axis: The axis of the classes.
+        where: A mask of the classes to keep, which broadcasts to the logits.
+
+    Returns:
+        A divergence for each row, `[...]`.
+
+    Examples:
+        >>> print(f"{jensen_shannon([0.0, 0.0], [0.0, 8e-5]):.4e}")
+        2.0000e-10
+    """
+    return _jensen_shannon(*_pair(p, q, axis, where))
+
+
 def normal_kl(
     mean_p: ArrayLike, scale_p: ArrayLike, mean_q: ArrayLike, scale_q: ArrayLike
 ) -> Array:
@@ -323,7 +351,12 @@ def _bhattacharyya(p: Array, q: Array, skew: Array) -> Array:
 
 @jax.jit
 def _total_variation(p: Array, q: Array) -> Array:
-    return kernel.variation(*promote(*map(unmasked_if_half, (p, q))))
+    return bounded.variation(*promote(*map(unmasked_if_half, (p, q))))
+
+
+@jax.jit
+def _jensen_shannon(p: Array, q: Array) -> Array:
+    return bounded.jensen_shannon(*promote(*map(unmasked_if_half, (p, q))))
 
 
 @jax.jit

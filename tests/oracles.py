@@ -27,6 +27,11 @@ def bhattacharyya(p, q, skew):
     return -mp.log(mp.fsum(a**skew * b ** (1 - skew) for a, b in pairs if a and b))
 
 
+def jensen_shannon(p, q):
+    pairs = list(zip(probs(p), probs(q), strict=True))
+    return sum(x * mp.log(2 * x / (a + b)) for a, b in pairs for x in (a, b) if x) / 2
+
+
 def renyi(p, q, order):
     return kl(p, q) if order == 1 else bhattacharyya(p, q, order) / (1 - order)
 

@@ -39,6 +39,7 @@ CALLS = {
     divergences.renyi: lambda f, p, q, t: f(p, q, 3 * t),
     divergences.chernoff: lambda f, p, q, t: f(p, q),
     divergences.total_variation: lambda f, p, q, t: f(p, q),
+    divergences.jensen_shannon: lambda f, p, q, t: f(p, q),
     divergences.normal_kl: lambda f, p, q, t: f(p, 1 + q**2, q, t + p**2),
     divergences.normal_bhattacharyya: lambda f, p, q, t: f(p, 1 + q**2, q, 1 + p**2, t),
     surrogates.softmax: lambda f, p, q, t: f(p, jnp.arange(p.shape[0]) % 2, abs(q[:, 0]) / 8),

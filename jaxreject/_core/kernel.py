@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxreject._core import blocks, native, sharding, streaming
 from jaxreject._core.numerics import (
@@ -23,7 +23,6 @@ from jaxreject._core.numerics import (
     excess,
     finite_or_zero,
     growth,
-    softmax_parts,
     split_near,
     two_difference,
     unmasked,
@@ -43,8 +42,11 @@ class Totals(NamedTuple):
     bhattacharyya: Array
     renyi: Array
 
+    def as_columns(self) -> "Totals":
+        return Totals(*(x[..., None] for x in self))
 
-def _log_ratio(p: Array, q: Array, top_p: Array, top_q: Array, offset: Array) -> Array:
+
+def log_ratio(p: Array, q: Array, top_p: Array, top_q: Array, offset: Array) -> Array:
     """d from the difference of the logits, with the rounding of both subtractions put back.
 
     It is not finite where either probability is zero.
@@ -92,7 +94,7 @@ def _deficit_terms(terms: _Terms, mixture: Array, skew: Array, s: Array) -> Arra
     return jnp.where(jnp.abs(tx) < NEAR, close, apart)
 
 
-def _totals(p: Array, q: Array, skew: Array, s: Array, *, axis: int) -> Totals:
+def row_totals(p: Array, q: Array, skew: Array, s: Array, *, axis: int) -> Totals:
     def total(x: Array) -> Array:
         return x.sum(axis, keepdims=True)
 
@@ -108,7 +110,7 @@ def _totals(p: Array, q: Array, skew: Array, s: Array, *, axis: int) -> Totals:
     # An error e in the offset adds e^2 / 2 to KL, so it is taken from the summed differences.
     change = total(exp_q - exp_p) / sum_p
     offset = jnp.where(jnp.abs(change) < NEAR, jnp.log1p(change), log_sum_q - log_sum_p)
-    terms = _Terms(exp_p * (1 / sum_p), exp_q * (1 / sum_q), _log_ratio(p, q, top_p, top_q, offset))
+    terms = _Terms(exp_p * (1 / sum_p), exp_q * (1 / sum_q), log_ratio(p, q, top_p, top_q, offset))
     kl = total(_kl_terms(p, q, terms))
 
     # The log-sum-exp form is accurate unless the coefficient is near 1.
@@ -129,7 +131,7 @@ def _totals_in_two_passes(
     offset = jnp.log(other.total / own.total)
 
     log_p, log_q = p - own.top - log_sum_p, q - other.top - log_sum_q
-    terms = _Terms(jnp.exp(log_p), jnp.exp(log_q), _log_ratio(p, q, own.top, other.top, offset))
+    terms = _Terms(jnp.exp(log_p), jnp.exp(log_q), log_ratio(p, q, own.top, other.top, offset))
     sums, mix = [_kl_terms(p, q, terms), growth(*terms)], _mixture(log_p, log_q, skew, s)
     if skewed:
         deficits = _deficit_terms(terms, jnp.exp(mix), skew, s)
@@ -166,7 +168,7 @@ def totals(p: Array, q: Array, skew: Array, s: Array, skewed: bool = True) -> To
     streamed = functools.partial(_totals_in_two_passes, skewed=skewed)
     # Inside shard_map, a total of one table alone must vary as its tangent does.
     return sharding.varying_like(
-        blocks.map_rows(_totals, (p, q), (skew, s), streamed), lambda: (p, q, skew, s)
+        blocks.map_rows(row_totals, (p, q), (skew, s), streamed), lambda: (p, q, skew, s)
     )
 
 
@@ -185,7 +187,7 @@ def _defined(skewed: bool) -> native.Definition:
     return definition
 
 
-class _Point(NamedTuple):
+class Point(NamedTuple):
     """Where derivatives are taken. `row` holds the totals, as columns."""
 
     row: Totals
@@ -209,27 +211,28 @@ class _Slopes(NamedTuple):
     by_s: Array | None = None
 
 
-def _point(p: Array, q: Array, result: Totals) -> _Point:
+def point(p: Array, q: Array, result: Totals) -> Point:
+    """The totals have kept the axis of the classes."""
     # Rows with a NaN or infinite answer get a zero derivative, from inputs made harmless, so that
     # they cannot spoil the gradient of a parameter that all rows share.
-    valid = ~jnp.isnan(result.kl)[..., None]
-    row = Totals(*(jnp.where(valid, finite_or_zero(x[..., None]), 0) for x in result))
+    valid = ~jnp.isnan(result.kl)
+    row = Totals(*(jnp.where(valid, finite_or_zero(x), 0) for x in result))
     p, q = jnp.where(valid, unmasked(p), 0), jnp.where(valid, unmasked(q), 0)
     log_p, log_q = p - row.top_p - row.log_sum_p, q - row.top_q - row.log_sum_q
     common = (p > -jnp.inf) & (q > -jnp.inf)
     p, q = jnp.where(common, p, 0), jnp.where(common, q, 0)
-    d = _log_ratio(p, q, row.top_p, row.top_q, row.offset)
+    d = log_ratio(p, q, row.top_p, row.top_q, row.offset)
     # XLA stores an exponential that two outputs share, which costs more than computing it twice.
     # A cap that never binds makes the gradient in p use copies of its own.
     own_p = jnp.exp(jnp.minimum(log_p, 2))
-    return _Point(row, log_p, log_q, jnp.exp(log_p), jnp.exp(log_q), own_p, common, d)
+    return Point(row, log_p, log_q, jnp.exp(log_p), jnp.exp(log_q), own_p, common, d)
 
 
-def _kl_slopes(at: _Point) -> _Slopes:
+def _kl_slopes(at: Point) -> _Slopes:
     return _Slopes(-at.own_p * (at.d + at.row.kl), growth(at.prob_p, at.prob_q, at.on_common(at.d)))
 
 
-def _skewed_slopes(at: _Point, skew: Array, s: Array) -> tuple[_Slopes, _Slopes]:
+def _skewed_slopes(at: Point, skew: Array, s: Array) -> tuple[_Slopes, _Slopes]:
     """Those of the Bhattacharyya divergence, then of Renyi's."""
     # g is the normalised geometric mixture; u = log(g / p) and v = log(q / g).
     distance, common = at.row.bhattacharyya, at.common
@@ -265,43 +268,10 @@ def _totals_jvp(
     result = totals(*primals, skewed)
     p, q, skew, s = blocks.align(primals[:2], primals[2:])
     dp, dq, ds = blocks.align(tangents[:2], tangents[3:])
-    at = _point(p, q, result)
+    at = point(p, q, result.as_columns())
     values = result.kl, result.bhattacharyya, result.renyi
     slopes = _kl_slopes(at), *_skewed_slopes(at, skew, s)
     moved = [_tangent(x, slope, dp, dq, ds) for x, slope in zip(values, slopes, strict=True)]
     dsum_p, dsum_q = (at.prob_p * dp).sum(-1), (at.prob_q * dq).sum(-1)
     zero = jnp.zeros_like(result.kl)
     return result, Totals(zero, zero, dsum_p, dsum_q, dsum_q - dsum_p, *moved)
-
-
-def _differences(p: Array, q: Array, *, axis: int) -> Array:
-    """Each class's probability under q less that under p, to its own precision."""
-    p, q = unmasked(p), unmasked(q)
-    row = _totals(p, q, jnp.ones((), p.dtype), jnp.zeros((), p.dtype), axis=axis)
-    prob_p, prob_q = jnp.exp(p - row.top_p - row.log_sum_p), jnp.exp(q - row.top_q - row.log_sum_q)
-    change = growth(prob_p, prob_q, _log_ratio(p, q, row.top_p, row.top_q, row.offset))
-    # They sum to 0 but for the offset's rounding, which matters here at first order.
-    return change - prob_q * change.sum(axis, keepdims=True)
-
-
-@jax.custom_jvp
-def variation(p: Array, q: Array) -> Array:
-    """Total variation."""
-
-    def of_rows(p: Array, q: Array, *, axis: int) -> Array:
-        return jnp.minimum(jnp.abs(_differences(p, q, axis=axis)).sum(axis, keepdims=True) / 2, 1)
-
-    return sharding.varying_like(blocks.map_rows(of_rows, (p, q), ()), lambda: (p, q))
-
-
-@variation.defjvp
-def _variation_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
-    sides = jnp.nan_to_num(
-        jnp.sign(_differences(*blocks.align(lax.stop_gradient(primals), ()), axis=-1))
-    )
-
-    def signed(*tables: Array) -> Array:
-        p, q = (jnp.exp(softmax_parts(x).log_probs) for x in blocks.align(tables, ()))
-        return (sides * (q - p)).sum(-1) / 2
-
-    return variation(*primals), jax.jvp(signed, primals, tangents)[1]
