@@ -26,6 +26,7 @@ from jaxreject.policies._catalogue import Score
 from jaxreject.policies._guarantee import Guarantee, Target
 from jaxreject.policies._judging import score_rows
 from jaxreject.policies._policy import Policy
+from jaxreject.policies._scoring import Loss
 
 
 def audit(
@@ -40,7 +41,7 @@ def audit(
     reference: Model | None = None,
     score: Score | None = None,
     lam: float = 2.0,
-    loss: str = "zero_one",
+    loss: Loss = "zero_one",
     costs: ArrayLike | None = None,
     max_loss: float | None = None,
     other_label: OtherLabels = None,
@@ -61,9 +62,9 @@ def audit(
         reference: As for `fit`.
         score: As for `fit`, but neither learned nor "auto", as those would spend labels.
         lam: Sets the Bhattacharyya skew; above 1.
-        loss: "zero_one" or "brier".
+        loss: "zero_one", "brier", or a function as for `fit`.
         costs: `[classes, classes]`, as for `fit`.
-        max_loss: The most that a log's own loss could be; by default 1.
+        max_loss: As for `fit`.
         other_label: As for `fit`.
 
     Returns:
@@ -91,7 +92,8 @@ def audit(
         raise ValueError(f"the rows have shape {layout.shape}; give independent ones on one axis")
     if not callable(score):
         rows = _arrays.in_parts(rows)
-    _fitting.check_goal(goal, rows, per_class=False)
+    rows = dataclasses.replace(rows, max_loss=goal.max_loss)
+    _fitting.check_goal(goal, rows, loss, per_class=False)
     start = rows.baseline(_scoring.checked_settings(lam, loss), loss)
     choices = _tuning.candidates(rows, score)
     if score == "auto" or _catalogue.learns(choices[0]):
@@ -101,7 +103,7 @@ def audit(
     scored = score_rows(rows, {policy.name: policy}, policy)
     scores = scored.scores[policy.name]
     losses = np.where(np.asarray(labelled, bool), scored.model.loss, math.nan)
-    worst = _certified.worst_loss(goal, _scoring.worst_loss(policy.loss, policy.costs))
+    worst = _certified.bounded(_scoring.worst_loss(policy.loss, policy.costs, goal.max_loss))
     certificate, wanted = thresholds.audit(
         scores, losses, goal.value, goal.delta, key=key, count=count, max_loss=worst
     )

@@ -4,6 +4,7 @@ A new score is one function and one entry. The command's help lists them, so the
 by name, and they and JAX are imported only when called.
 """
 
+import inspect
 from collections.abc import Callable, Set
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -11,7 +12,10 @@ if TYPE_CHECKING:
     from jax import Array
     from jax.typing import ArrayLike
 
-Score = str | Callable[["Array"], "ArrayLike"]  # a name, or a function of the logits
+# A name; or a function of the logits, or of the reference and the logits.
+Score = str | Callable[["Array"], "ArrayLike"] | Callable[["Array", "Array"], "ArrayLike"]
+
+OWN = "own"  # the name of a user's function that has no other
 
 # What a score can need, and what to say when it is missing. A `Frontend` spells the options.
 NEEDS = {
@@ -78,15 +82,34 @@ CATALOGUE = {
 }
 
 
-_OWN = Entry("", _LOGITS, _LOGITS)  # stands for a user's function
+# These stand for a user's functions.
+_OWN = Entry("", _LOGITS, _LOGITS)
+_OWN_WITH_REFERENCE = Entry("", _BOTH, ("logits", "reference"))
 
 
 def entry_of(score: Score) -> Entry:
-    return _OWN if callable(score) else CATALOGUE[score]
+    if isinstance(score, str):
+        return CATALOGUE[score]
+    signature = inspect.signature(score)
+    for entry in (_OWN, _OWN_WITH_REFERENCE):
+        if _can_take(signature, entry.takes):
+            return entry
+    raise ValueError(
+        f"score must be a function of (logits) or of (reference, logits), but {name_of(score)} "
+        f"takes ({', '.join(signature.parameters)}); fix the others with functools.partial"
+    )
+
+
+def _can_take(signature: inspect.Signature, arguments: tuple[str, ...]) -> bool:
+    try:
+        signature.bind(*arguments)
+    except TypeError:
+        return False
+    return True
 
 
 def name_of(score: Score) -> str:
-    return score if isinstance(score, str) else getattr(score, "__name__", "own")
+    return score if isinstance(score, str) else getattr(score, "__name__", OWN)
 
 
 def score_names() -> tuple[str, ...]:

@@ -23,8 +23,8 @@ from jaxreject.thresholds._betting import Members
 from jaxreject.thresholds._certify import mean
 
 
-def worst_loss(goal: Goal, of_its_kind: ArrayLike) -> Any:
-    worst = checks.as_floats(of_its_kind if goal.max_loss is None else goal.max_loss)
+def bounded(worst_loss: ArrayLike) -> Any:
+    worst = checks.as_floats(worst_loss)
     if checks.is_readable(worst) and np.isinf(worst):
         raise ValueError(
             "a risk can be certified only for a bounded loss: zero_one, brier, costs, or a logged "
@@ -34,7 +34,7 @@ def worst_loss(goal: Goal, of_its_kind: ArrayLike) -> Any:
 
 
 def for_risk(goal: Goal, sample: Sample, context: Context) -> Cut:
-    worst = worst_loss(goal, context.worst)
+    worst = bounded(context.worst)
     certificate = _best_certificate(goal, sample, worst, context.key)
     if is_concrete(goal, sample, context) and not certificate.feasible:
         raise _out_of_reach(goal, sample, float(worst), certificate.bound, context)

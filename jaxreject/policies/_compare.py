@@ -1,7 +1,8 @@
 """`compare`: which score ranks a model's errors best."""
 
+import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -22,15 +23,19 @@ from jaxreject.policies import (
     _learned,
     _scoring,
     _targets,
+    _tuning,
     _versus,
 )
 from jaxreject.policies._arrays import ClassNames, Labels, OtherLabels
 from jaxreject.policies._catalogue import learns
 from jaxreject.policies._comparison import Comparison, ScoreFigures, recommend
 from jaxreject.policies._grouping import GroupIds
-from jaxreject.policies._judging import Scored
+from jaxreject.policies._judging import Scored, score_rows
+from jaxreject.policies._policy import Policy
 from jaxreject.policies._rows import Rows
+from jaxreject.policies._scoring import Loss
 
+_Extra = Mapping[str, ArrayLike | Callable[..., ArrayLike]]
 _GROUP_COVERAGE = 0.8  # at which the groups' figures are given
 
 
@@ -70,9 +75,10 @@ def compare(
     lam: float = 2.0,
     learn: bool = True,
     resamples: int = 1000,
-    loss: str = "zero_one",
+    score: Callable[..., ArrayLike] | None = None,
+    loss: Loss = "zero_one",
     features: ArrayLike | LazyRows | None = None,
-    extra: Mapping[str, ArrayLike] | None = None,
+    extra: _Extra | None = None,
     weights: ArrayLike | None = None,
     groups: GroupIds | None = None,
     per_class: bool = False,
@@ -95,9 +101,12 @@ def compare(
         learn: Whether learned scores join in, given a reference or features. They are cross-fitted
             over five folds.
         resamples: For the intervals.
-        loss: "zero_one", "log_loss" or "brier".
+        score: A function of your own, as for `fit`. It joins the others under its own name, or as
+            "own" if a built-in score has that.
+        loss: "zero_one", "log_loss" or "brier"; or a function, as for `fit`.
         features: To learn a score from, `[..., width]`.
-        extra: Your own scores by name, each `[...]`, higher where more uncertain.
+        extra: More scores by name, each such a function or its values, `[...]`. They are higher
+            where more uncertain.
         weights: `[...]`. They weigh the rows in every figure, and 0 leaves one out.
         groups: Each row's, `[...]`, to report how one threshold treats each group.
         per_class: Whether to group the rows by their predicted class.
@@ -132,7 +141,6 @@ def compare(
         other_label=other_label,
     )
     rows, layout = _arrays.on_host("compare", given, key)
-    rows = _arrays.in_parts(rows)
     if features is not None and not learn:
         message = "only a learned score uses features; leave out `features` or `no_learn`"
         raise ValueError(rows.worded(message))
@@ -140,14 +148,16 @@ def compare(
     rows.require("compare", "losses")
     if per_class:
         rows.check_per_class()
-    extra_scores = _extra_scores(extra or {}, layout)
+    own = _own_scores(score, extra or {})
+    extra_scores = {name: _ranks(name, x, rows, layout, baseline) for name, x in own.items()}
+    rows = _arrays.in_parts(rows)  # only now, as a user's function may not treat each row alone
 
     names = [name for name in _catalogue.available(rows.at_hand) if learn or not learns(name)]
     scored = _learned.cross_fitted(rows, names, baseline, key)
     if baseline.float64:  # the figures are computed in float32, which the ranks survive
         scored.scores[baseline.name] = logs.ranks(scored.scores[baseline.name])
     scored.scores.update(extra_scores)
-    sorts = _sorted_out(scored, rows, list(extra_scores))
+    sorts = _sorted_out(scored, rows, own)
     measured = _measured(scored, sorts, baseline.loss == "zero_one", resamples, key)
 
     areas = {name: figures.aurc for name, figures in measured.figures.items()}
@@ -172,7 +182,7 @@ def compare(
         warnings=warnings,
         curves=measured.curves,
         cascades=measured.cascades,
-        loss=baseline.loss,
+        loss=_scoring.loss_name(baseline.loss),
         judged_by=str(rows.judged_by),
         mean_loss=scored.mean(scored.model.loss),
         cascade_loss=measured.cascade_loss,
@@ -210,26 +220,48 @@ def _measured(
     return measured
 
 
-def _extra_scores(extra: Mapping[str, ArrayLike], layout: _arrays.Layout) -> dict[str, np.ndarray]:
-    """As ranks, which keep the order of float64."""
-    scores = {}
-    for name, given in extra.items():
+def _own_scores(score: Callable[..., ArrayLike] | None, extra: _Extra) -> _Extra:
+    for name in extra:
         if name in _catalogue.CATALOGUE:
             raise ValueError(
                 f"there is already a score named {name!r}; give the extra another name"
             )
-        checks.array(f"the extra score {name}", given)
-        score = layout.flat(f"the extra score {name}", np.asarray(given, np.float64))
-        scores[name] = logs.ranks(score)
-    return scores
+    if score is None:
+        return extra
+    if not callable(score):
+        raise ValueError("score must be a function; compare tries every named one that applies")
+    name = _catalogue.name_of(score)
+    if name in _catalogue.CATALOGUE:
+        name = _catalogue.OWN
+    if name in extra:
+        raise ValueError(f"score is also called {name!r}; give the extra another name")
+    return {name: score, **extra}
 
 
-def _sorted_out(scored: Scored, rows: Rows, extra: list[str]) -> _Sorts:
+def _ranks(
+    name: str,
+    given: ArrayLike | Callable[..., ArrayLike],
+    rows: Rows,
+    layout: _arrays.Layout,
+    baseline: Policy,
+) -> np.ndarray:
+    """Of a user's score. They keep the order of float64."""
+    if callable(given):
+        _tuning.check_available(rows, given)
+        policy = dataclasses.replace(baseline, score=given)
+        return logs.ranks(score_rows(rows, {name: policy}, baseline).scores[name])
+    checks.array(f"the extra score {name}", given)
+    return logs.ranks(layout.flat(f"the extra score {name}", np.asarray(given, np.float64)))
+
+
+def _sorted_out(scored: Scored, rows: Rows, extra: _Extra) -> _Sorts:
     named = [name for name in scored.scores if name not in extra]
+    entries = {name: _catalogue.entry_of(name) for name in named}
+    entries |= {name: _catalogue.entry_of(x) for name, x in extra.items() if callable(x)}
     has_reference = "reference" in rows.at_hand
-    referring = [x for x in named if _catalogue.CATALOGUE[x].uses_reference(has_reference)]
+    referring = [name for name, entry in entries.items() if entry.uses_reference(has_reference)]
     trained = list(filter(learns, named))
-    own = [name for name in named if name in logs.SCORES] + extra
+    own = [name for name in named if name in logs.SCORES] + list(extra)
     # Only plain scores can be alike, and one that needs the reference must hide none that does not.
     plain = [name for name in named if name not in trained + own]
     plain.sort(key=referring.__contains__)

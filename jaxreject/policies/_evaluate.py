@@ -22,7 +22,7 @@ from jaxreject.policies._guarantee import Guarantee, MissRate
 from jaxreject.policies._judging import Scored
 from jaxreject.policies._policy import Policy
 from jaxreject.policies._rows import Rows
-from jaxreject.policies._scoring import COSTS, LOGGED
+from jaxreject.policies._scoring import COSTS, LOGGED, Loss
 
 
 def evaluate(
@@ -108,7 +108,9 @@ def evaluate(
         raise ValueError(f"the rejector was fitted with clusters; {rows.worded(message)}")
 
     decision, bounded, drifts, warnings = _apply.decide_and_inspect(policy, rows)
-    judge = dataclasses.replace(policy, loss=_loss_name(policy, rows.model, is_judged))
+    judge = dataclasses.replace(policy, loss=_loss(policy, rows.model, is_judged))
+    if judge.loss == policy.loss:
+        rows = dataclasses.replace(rows, max_loss=policy.target.get("max_loss"))
     scores = {policy.name: decision.score}
     scored = _judging.judged(_arrays.in_parts(rows), judge, scores, decision.prediction)
     partly = scored.stratified(decision.rejected, rows.groups)
@@ -122,7 +124,7 @@ def evaluate(
         score=decision.score,
         labelled=scored.labelled,
         exposed=~decision.rejected,
-        loss_name=judge.loss,
+        loss_name=_scoring.loss_name(judge.loss),
         judged_by=rows.judged_by,
         classes=rows.true_classes(scored.truth),
         groups=bounded if rows.groups is None else rows.groups,
@@ -153,13 +155,14 @@ def _curves(graded: Scored | None) -> dict[str, _evaluation.Curve]:
     return {"risk_coverage": as_lists(curve)}
 
 
-def _loss_name(policy: Policy, model: Outputs, is_judged: bool) -> str:
+def _loss(policy: Policy, model: Outputs, is_judged: bool) -> Loss:
     """The fitted loss, as far as these rows allow it. A log's own grades come first."""
     if model.loss is not None:
         return LOGGED
     if policy.costs is not None and is_judged and not model.is_graded:
         return COSTS
-    return policy.loss if policy.loss in LOSSES else "zero_one"
+    is_of_logits = callable(policy.loss) or policy.loss in LOSSES
+    return policy.loss if is_of_logits else "zero_one"
 
 
 def _terms(policy: Policy, claims: list[Claim]) -> _evaluation.Terms:
@@ -193,14 +196,14 @@ def _claims(
                 "a miss rate by cluster was not tested, as that needs clusters labelled whole"
             ]
         return _miss_claims(guarantee, rows, scored, rejected)
-    worst = target.get("max_loss", _scoring.worst_loss(judge.loss, judge.costs))
+    worst = _scoring.worst_loss(judge.loss, judge.costs, rows.max_loss)
     claim = Claim(
         what="the risk",
         values=scored.model.loss,
         rows=True,
         counted=~rejected,
         bound=target["risk"],
-        worst=float(worst),
+        worst=float(np.asarray(worst)),
     )
     return [claim], []
 

@@ -16,6 +16,7 @@ from jaxreject.policies._arrays import Labels, OtherLabels
 from jaxreject.policies._catalogue import Score
 from jaxreject.policies._grouping import GroupIds
 from jaxreject.policies._policy import Policy
+from jaxreject.policies._scoring import Loss
 
 
 def fit(
@@ -32,7 +33,7 @@ def fit(
     score: Score | None = None,
     calibrate: bool = False,
     lam: ArrayLike = 2.0,
-    loss: str = "zero_one",
+    loss: Loss = "zero_one",
     costs: ArrayLike | None = None,
     features: ArrayLike | None = None,
     weights: ArrayLike | None = None,
@@ -66,14 +67,16 @@ def fit(
         risk: Certify a mean loss of at most this among accepted rows.
         miss_rate: As {class: rate}. Certify the share of a true class that is accepted and wrong.
         delta: The chance that a certificate is wrong.
-        score: A name such as "entropy", or a function from the model's logits to one number a row.
+        score: A name such as "entropy"; or a function of (logits) or of (reference, logits), which
+            gives one number a row.
             By default it is "learned" with `features`, "bhattacharyya" with labels and a
             reference's logits, and otherwise the model's confidence. "auto" takes the lowest AURC.
             A learned score is trained on a separate half of the rows, and then needs no reference.
         calibrate: Whether to fit a temperature first. It is 1 if none minimises the log-loss.
             Before a certificate, this and "auto" use a separate 30% of the rows.
         lam: Sets the Bhattacharyya skew; above 1.
-        loss: "zero_one", "log_loss" or "brier".
+        loss: "zero_one", "log_loss" or "brier"; or a JAX function from logits to a loss table in
+            their shape, which treats each row alone.
         costs: `[classes, classes]`, as `costs[true, predicted]`. They set the prediction, the
             default score and the loss.
         features: To learn a score from, `[..., width]`.
@@ -88,7 +91,8 @@ def fit(
             be traced. Splits keep a cluster whole, and a certificate counts each equally. By
             default the first of several axes is the cluster, and each row counts equally. False
             declares all rows independent.
-        max_loss: The most that a log's own loss could be, for a `risk`; by default 1.
+        max_loss: The most that the loss could be, for a `risk`. Your own function needs it. For a
+            log's own losses it is 1 by default.
         per: "row" or "cluster", to say which counts equally in a certificate on clusters. With ids,
             "row" is for clusters no larger than the largest here. It must be given if the rows'
             plain average passes the target.

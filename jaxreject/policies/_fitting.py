@@ -22,6 +22,7 @@ from jaxreject.policies._guarantee import Guarantee, Target
 from jaxreject.policies._judging import Scored, score_rows
 from jaxreject.policies._policy import Policy
 from jaxreject.policies._rows import Part, Rows
+from jaxreject.policies._scoring import Loss
 
 
 class Options(NamedTuple):
@@ -37,7 +38,7 @@ class Options(NamedTuple):
     score: Score | None = None
     calibrate: bool = False
     lam: ArrayLike = 2.0
-    loss: str = "zero_one"
+    loss: Loss = "zero_one"
     per_class: bool = False
 
 
@@ -59,6 +60,7 @@ def fitted(given: _arrays.Arguments, options: Options, key: Array) -> Fitted:
     lam = _scoring.checked_settings(options.lam, options.loss)
     rows, _, is_broken = _arrays.lay_out(given)
     rows.check()
+    rows = dataclasses.replace(rows, max_loss=goal.max_loss)
     is_traced = not rows.is_concrete(jax.random.key_data(key), lam, goal)
     if is_traced:
         rows = _arrays.narrowed(rows)
@@ -70,7 +72,7 @@ def fitted(given: _arrays.Arguments, options: Options, key: Array) -> Fitted:
         raise ValueError(
             "a learned score is fitted on the host: call fit outside jit, vmap and grad"
         )
-    check_goal(goal, rows, options.per_class)
+    check_goal(goal, rows, options.loss, options.per_class)
     _check_clusters(goal, given, rows, start)
     if goal.name == "miss_rate":
         goal = goal._replace(classes={name: _class_number(name, rows) for name in goal.value})
@@ -102,7 +104,7 @@ def fitted(given: _arrays.Arguments, options: Options, key: Array) -> Fitted:
     )
 
 
-def check_goal(goal: Goal, rows: Rows, per_class: bool) -> None:
+def check_goal(goal: Goal, rows: Rows, loss: Loss, per_class: bool) -> None:
     """The rows must have all that the target needs."""
     if goal.name != "coverage":
         rows.require(f"a {goal.words}", "losses")
@@ -114,7 +116,11 @@ def check_goal(goal: Goal, rows: Rows, per_class: bool) -> None:
     if per_class:
         rows.check_per_class()
     _check_max_weight(goal, rows)
-    _check_max_loss(goal, rows)
+    if not callable(loss):
+        _check_max_loss(goal, rows)
+    elif goal.name == "risk" and goal.max_loss is None:
+        message = "a certificate on your own loss needs `max_loss`: the most that any row can lose"
+        raise ValueError(rows.worded(message))
 
 
 def _check_max_weight(goal: Goal, rows: Rows) -> None:
@@ -223,7 +229,7 @@ def _with_thresholds(
         labelling=setting.labelling,
     )
     context = _goal.Context(
-        worst=_scoring.worst_loss(policy.loss, policy.costs),
+        worst=_scoring.worst_loss(policy.loss, policy.costs, goal.max_loss),
         frontend=rows.model.frontend,
         computed=not rows.model.is_log,
         key=key,

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from jaxreject._core import checks
 from jaxreject._core.logs import Values
 from jaxreject.policies._catalogue import Score
-from jaxreject.policies._scoring import Parameters
+from jaxreject.policies._scoring import Loss, Parameters
 
 JudgedBy = Literal["labels", "log", "reference"]  # what said whether the model was right
 _NUMBERS = ("coverage", "cost", "risk", "delta", "max_weight", "max_loss")
@@ -93,7 +93,7 @@ class Guarantee:
     threshold: ArrayLike | None = None
     parameters: Parameters | None = None
     score: Score | None = dataclasses.field(default=None, metadata=_STATIC)
-    loss: str | None = dataclasses.field(default=None, metadata=_STATIC)
+    loss: Loss | None = dataclasses.field(default=None, metadata=_STATIC)
 
 
 def as_written(number: ArrayLike) -> float:

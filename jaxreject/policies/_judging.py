@@ -250,7 +250,7 @@ def _against(
         truth_by_row = np.zeros(rows.count, truth.dtype)
         truth_by_row[at] = truth
     loss = rows.map(
-        lambda batch: _scoring.loss_at(judge.loss, parameters, *batch),
+        lambda batch: _scoring.loss_at(judge.loss, parameters, rows.max_loss, *batch),
         (model.logits, truth_by_row),
         at,
     )

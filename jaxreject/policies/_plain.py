@@ -17,7 +17,7 @@ from jaxreject.policies._guarantee import Guarantee, Target, as_written
 from jaxreject.policies._network import Network
 from jaxreject.policies._novelty import Landmarks, Novelty
 from jaxreject.policies._policy import Policy
-from jaxreject.policies._scoring import COSTS
+from jaxreject.policies._scoring import COSTS, loss_name
 
 Content = Mapping[str, Any]
 _ALL = "all"  # the name of the one group of a policy that has no others
@@ -35,7 +35,8 @@ def to_dict(policy: Policy) -> dict[str, Any]:
         "classes": policy.classes,
         "lam": as_written(policy.lam),
         "temperature": float(policy.temperature),
-        "loss": policy.loss if has_loss else "zero_one",  # that of the score; the fit's is below
+        # That of the score; the fit's is in `fitted`.
+        "loss": loss_name(policy.loss) if has_loss else "zero_one",
         "role": policy.role,
         "needs_reference": policy.needs_reference,
         "float64": policy.float64,
@@ -118,7 +119,7 @@ def _threshold_written(threshold: ArrayLike) -> float | str:
 
 
 def _guarantee_written(policy: Policy) -> dict[str, Any]:
-    fitted: dict[str, Any] = {"target": policy.target, "loss": policy.loss}
+    fitted: dict[str, Any] = {"target": policy.target, "loss": loss_name(policy.loss)}
     if policy.other_label:
         fitted["other_label"] = list(policy.other_label)
     if policy.clusters is not None:

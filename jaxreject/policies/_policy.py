@@ -24,7 +24,7 @@ from jaxreject.policies._grouping import GroupIds
 from jaxreject.policies._guarantee import Guarantee
 from jaxreject.policies._network import Network
 from jaxreject.policies._novelty import Novelty
-from jaxreject.policies._scoring import Batch, Parameters
+from jaxreject.policies._scoring import Batch, Loss, Parameters
 
 _STATIC = {"static": True}
 
@@ -58,8 +58,8 @@ class Policy:
     certificate is then `per` "row", or `per` "cluster" if it is about a random row of a random
     cluster. `seen` is 1 for each group that the fit had rows of.
 
-    The other fields are static. `score` is a name or a function, and `loss` is the loss that was
-    fitted. The model gives logits over so many `classes`, or else a log with the `role`
+    The other fields are static. `score` and the `loss` that was fitted are each a name or a
+    function. The model gives logits over so many `classes`, or else a log with the `role`
     "confidence" or "score". `needs_reference`, `features` (their width) and `grouped_by` ("group"
     or "class") say what else `decide` takes. `groups` names the thresholds, unless the groups are
     whole numbers from 0 to 9,999. With `float64`, a log that is not traced keeps that precision
@@ -74,7 +74,7 @@ class Policy:
     lam: Any = 2.0
     costs: Any = None
     learned: Stack | Network | Novelty | Choice | None = dataclasses.field(default=None, repr=False)
-    loss: str = dataclasses.field(default="zero_one", metadata=_STATIC)
+    loss: Loss = dataclasses.field(default="zero_one", metadata=_STATIC)
     classes: int | None = dataclasses.field(default=None, metadata=_STATIC)
     role: str | None = dataclasses.field(default=None, metadata=_STATIC)
     needs_reference: bool = dataclasses.field(default=False, metadata=_STATIC)

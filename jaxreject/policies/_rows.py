@@ -20,7 +20,7 @@ from jaxreject.monitoring._profile import Observed
 from jaxreject.policies import _catalogue
 from jaxreject.policies._guarantee import JudgedBy
 from jaxreject.policies._policy import Policy
-from jaxreject.policies._scoring import COSTS, LOGGED, Batch
+from jaxreject.policies._scoring import COSTS, LOGGED, Batch, Loss, loss_name
 
 T = TypeVar("T")
 _GLANCE_ROWS, _GLANCE_VALUES = 1024, 2**20  # of the outputs, for seeding a split
@@ -38,6 +38,7 @@ class Rows:
     weights: Values | None = None
     other_label: tuple[str, ...] = ()  # the labels that were in no class, as they were given
     costs: Values | None = None
+    max_loss: Values | float | None = None  # the user's bound on a loss of their own
     labelling: Labelling | None = None  # if only some rows have a loss
     clusters: Clusters | None = None
     groups: Groups | None = None
@@ -204,21 +205,21 @@ class Rows:
         if not self.model.predicts:
             raise ValueError(self.worded("`per_class` needs a log's prediction; add that role"))
 
-    def baseline(self, lam: Values | float = 2.0, loss: str = "zero_one") -> Policy:
+    def baseline(self, lam: Values | float = 2.0, loss: Loss = "zero_one") -> Policy:
         """A policy for these rows, with the plainest score and no threshold yet."""
         model = self.model
         return Policy(
             score=next(iter(_catalogue.available(self.at_hand))),
             lam=lam,
             costs=self.costs,
-            loss=self._loss_name(loss),
+            loss=self._loss(loss),
             other_label=self.other_label,
             classes=model.classes,
             role=model.role,
             float64=model.score is not None and logs.keeps_float64(model.score),
         )
 
-    def _loss_name(self, asked: str) -> str:
+    def _loss(self, asked: Loss) -> Loss:
         model = self.model
         if self.costs is not None:
             if asked != "zero_one":
@@ -229,7 +230,8 @@ class Rows:
             return COSTS
         if asked != "zero_one" and model.is_log:
             raise ValueError(
-                f"the {asked} loss needs a value for every class, which a prediction log lacks; "
+                f"the {loss_name(asked)} loss needs a value for every class, which a prediction "
+                "log lacks; "
                 + self.worded("leave out `loss`, and give the log its own as `confidence=A,loss=B`")
             )
         return asked if model.loss is None else LOGGED

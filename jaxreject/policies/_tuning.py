@@ -51,7 +51,7 @@ def candidates(rows: Rows, score: Score | None) -> list[Score]:
         rows.require("the auto score", "losses")
         choices = _plain_scores(rows)
     else:
-        _check_available(rows, score)
+        check_available(rows, score)
         choices = [score]
     if rows.features is not None and not learns(score):
         raise ValueError(f"only a learned score uses features, and {name} is not one")
@@ -171,10 +171,10 @@ def _plain_scores(rows: Rows) -> list[Score]:
     ]
 
 
-def _check_available(rows: Rows, score: Score) -> None:
+def check_available(rows: Rows, score: Score) -> None:
     if not callable(score) and score not in CATALOGUE:
         names = ", ".join(_catalogue.score_names())
-        raise ValueError(f"score must be a function of the logits or one of {names}, not {score!r}")
+        raise ValueError(f"score must be a function or one of {names}, not {score!r}")
     lacking = _catalogue.entry_of(score).lacks(rows.at_hand)
     if lacking:
         raise ValueError(f"the {_catalogue.name_of(score)} score needs {rows.worded(lacking)}")

@@ -94,7 +94,7 @@ def fit(
         0.0
     """
     rates = None if miss_rate is None else _miss_rates(miss_rate)
-    if callable(score) and out is not None:
+    if (callable(score) or callable(loss)) and out is not None:
         raise ValueError(UNSAVEABLE)
     given = {
         "model": model,

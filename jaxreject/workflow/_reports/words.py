@@ -6,7 +6,13 @@ from typing import Any
 
 from msgspec import UnsetType
 
-_LOSSES = {"log_loss": "log-loss", "brier": "Brier loss", "logged": "loss", "costs": "cost"}
+_LOSSES = {
+    "log_loss": "log-loss",
+    "brier": "Brier loss",
+    "logged": "loss",
+    "own": "loss",
+    "costs": "cost",
+}
 
 
 def loss_words(loss: str, judged_by: str | None) -> str:

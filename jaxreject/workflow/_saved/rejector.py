@@ -19,8 +19,8 @@ from jaxreject.workflow._inputs.spec import LOG, ModelSpec, Reading, Spec, liste
 from jaxreject.workflow._saved import files, rejector_file, schemas
 
 UNSAVEABLE = (
-    "a score that is your own function cannot be saved, as a file holds no code; keep the policy "
-    "in your program, or fit on the score's values as a log, {'score': values, ...}"
+    "a score or a loss that is your own function cannot be saved, as a file holds no code; keep "
+    "the policy in your program, or fit on their values as a log, {'score': values, ...}"
 )
 _FILE_FIELDS = frozenset(schemas.SavedRejector.__struct_fields__)
 
@@ -98,7 +98,7 @@ class Rejector:
             reading=reading,
         )
         rejector = cls(policy, spec)
-        if not callable(policy.score):
+        if not _holds_code(policy):
             # A policy that was made by hand is checked as its file would be on loading.
             rejector_file.parts(rejector._content)
         return rejector
@@ -195,7 +195,7 @@ class Rejector:
 
     def to_dict(self) -> dict[str, Any]:
         """The content of the file."""
-        if callable(self.policy.score):
+        if _holds_code(self.policy):
             raise ValueError(UNSAVEABLE)
         return copy.deepcopy(self._content)
 
@@ -225,3 +225,7 @@ class Rejector:
     def _record(self) -> schemas.RejectorFitted:
         """`fitted`, with a default for whatever a file lacks."""
         return msgspec.convert(self._content["fitted"], schemas.RejectorFitted)
+
+
+def _holds_code(policy: policies.Policy) -> bool:
+    return callable(policy.score) or callable(policy.loss)
