@@ -1,6 +1,6 @@
 """A user's statement as a function of the points that a search moves."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import jax
@@ -19,16 +19,20 @@ _NUDGE = 1e-12
 _ROUNDINGS = 64  # of a point. About half of them move a saturated value off its bound
 _STEADY = 1e-3  # the share of a margin by which a nudge or a rounding may change it
 
-Statement = Callable[[Domain, Array], ArrayLike]
+SPAN = 4.0  # of a parameter's coordinate, so that a step moves it about as far as it moves log lam
+
+Statement = Callable[..., ArrayLike]  # of a domain, lam, and any parameters by keyword
+Range = tuple[float, float]
 
 
 class Point(NamedTuple):
-    """Logits, which need not be normalised, and the logarithm of lam."""
+    """Logits, which need not be normalised; the logarithm of lam; and the other parameters."""
 
     log_weights: np.ndarray
     reference: np.ndarray
     logits: np.ndarray
     log_lam: np.ndarray
+    places: np.ndarray  # of each parameter in its range, from 0 to SPAN
 
 
 TABLES = ("log_weights", "reference", "logits")  # the fields whose last axis is a distribution
@@ -38,9 +42,14 @@ class Claim:
     """That a statement is at least 0 at every point. Use it with float64 enabled."""
 
     def __init__(
-        self, statement: Statement, lams: tuple[float, float], rng: np.random.Generator
+        self,
+        statement: Statement,
+        lams: Range,
+        ranges: Mapping[str, Range],
+        rng: np.random.Generator,
     ) -> None:
         self.lams = lams
+        self.ranges = ranges
         self._statement = statement
         self._rng = rng
         self._margins = jax.jit(jax.vmap(self.margin))
@@ -54,9 +63,17 @@ class Claim:
         )
         return domain, jnp.exp(point.log_lam).clip(*self.lams)
 
+    def parameters(self, point: Point) -> dict[str, Array]:
+        """What the statement is given by keyword."""
+        values = {}
+        for (name, (low, high)), place in zip(self.ranges.items(), point.places, strict=True):
+            share = place / SPAN
+            values[name] = jnp.clip((1 - share) * low + share * high, low, high)
+        return values
+
     def margin(self, point: Point) -> Array:
         """The statement's least value, where it applies."""
-        values = jnp.asarray(self._statement(*self.case(point)))
+        values = jnp.asarray(self._statement(*self.case(point), **self.parameters(point)))
         if values.dtype == bool:  # which cannot tell a failure from rounding
             raise ValueError("statement must give numbers; for a <= b, return b - a")
         return jnp.nanmin(values.astype(float))
@@ -84,7 +101,7 @@ class Claim:
         """JAX clamps an index that is out of range, where the NumPy that is returned raises."""
         domain, lam = self.case(point)
         try:
-            self._statement(on_host(domain), lam)
+            self._statement(on_host(domain), lam, **self.parameters(point))
         except IndexError:
             return False
         except AttributeError:  # it needs JAX's arrays, so NumPy cannot tell

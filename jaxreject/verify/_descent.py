@@ -10,7 +10,7 @@ import numpy as np
 import optax
 from jax import Array, lax
 
-from jaxreject.verify._claim import REACH, Claim, Point
+from jaxreject.verify._claim import REACH, SPAN, Claim, Point
 
 _STARTS = 512
 _STEPS = 150
@@ -34,7 +34,7 @@ def lowest_points(
 ) -> tuple[Point, np.ndarray]:
     """The lowest point on each path, along a first axis, and its margin."""
     scales = rng.choice(_SCALES, _STARTS)
-    starts = _starts(rng, scales, inputs, classes, claim.lams)
+    starts = _starts(rng, scales, inputs, classes, claim)
     rates = 0.1 * np.sqrt(scales)
     follow_all = jax.jit(jax.vmap(functools.partial(_follow, claim)))
     return jax.device_get(follow_all(starts, rates))
@@ -45,7 +45,7 @@ def _starts(
     scales: np.ndarray,
     inputs: int,
     classes: int,
-    lams: tuple[float, float],
+    claim: Claim,
 ) -> Point:
     reference = _random_logits(rng, scales, (inputs, classes))
     unrelated = _random_logits(rng, scales, (inputs, classes))
@@ -53,9 +53,13 @@ def _starts(
     noise_scales = 10 ** rng.uniform(-3, 0, (_STARTS, 1, 1))
     is_near = rng.random((_STARTS, 1, 1)) < _NEAR_SHARE
     logits = np.where(is_near, reference + noise * noise_scales, unrelated)
-    log_lam = rng.uniform(math.log(lams[0]), math.log(lams[1]), _STARTS)
+    log_lam = rng.uniform(math.log(claim.lams[0]), math.log(claim.lams[1]), _STARTS)
     log_weights = _random_logits(rng, scales, (inputs,))
-    return Point(log_weights=log_weights, reference=reference, logits=logits, log_lam=log_lam)
+    # Many statements fail only at the end of a range, so a sixth of the starts lie on each.
+    places = SPAN * rng.uniform(-0.25, 1.25, (_STARTS, len(claim.ranges))).clip(0, 1)
+    return Point(
+        log_weights=log_weights, reference=reference, logits=logits, log_lam=log_lam, places=places
+    )
 
 
 def _random_logits(
@@ -102,4 +106,5 @@ def _within_reach(point: Point, lams: tuple[float, float]) -> Point:
         return jnp.where(jnp.isinf(logits), logits, logits.clip(-REACH, REACH))
 
     log_lam = point.log_lam.clip(*np.log(lams))
-    return jax.tree.map(clipped, point)._replace(log_lam=log_lam)
+    places = point.places.clip(0, SPAN)
+    return jax.tree.map(clipped, point)._replace(log_lam=log_lam, places=places)

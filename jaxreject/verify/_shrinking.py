@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jaxreject.verify._claim import REACH, ROUNDING, TABLES, Claim, Point
+from jaxreject.verify._claim import REACH, ROUNDING, SPAN, TABLES, Claim, Point
 from jaxreject.verify._descent import CLEAR_FAILURE
 
 _MOST_TRIALS = 500  # for one simplification
@@ -28,6 +28,8 @@ def shrunk(claim: Claim, point: Point) -> Point:
     point = simplest(point, _with_fewer_classes(point))
     for _ in range(_ROUNDS):
         point = simplest(point, _with_rounder_lam(point, claim.lams))
+        for name in claim.ranges:
+            point = simplest(point, _with_rounder_parameter(point, name, claim))
         for name in TABLES:
             for row in np.ndindex(getattr(point, name).shape[:-1]):
                 point = simplest(point, _with_simpler_row(point, name, row))
@@ -72,6 +74,17 @@ def _with_rounder_lam(point: Point, lams: tuple[float, float]) -> Iterator[Point
     for rounder in (2, _rounded(lam, digits=1), _rounded(lam, digits=2)):
         if lams[0] <= rounder <= lams[1]:
             yield point._replace(log_lam=np.log(rounder))
+
+
+def _with_rounder_parameter(point: Point, name: str, claim: Claim) -> Iterator[Point]:
+    value = float(claim.parameters(point)[name])
+    low, high = claim.ranges[name]
+    for digits in (1, 2, 3):
+        rounder = _rounded(value, digits)
+        if low <= rounder <= high and low < high:
+            places = point.places.copy()
+            places[list(claim.ranges).index(name)] = SPAN * (rounder - low) / (high - low)
+            yield point._replace(places=places)
 
 
 def _with_simpler_row(point: Point, name: str, row: tuple[int, ...]) -> Iterator[Point]:

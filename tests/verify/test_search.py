@@ -214,3 +214,50 @@ def test_theorem_2_2_holds_for_a_divergence_made_outside_the_statement():
         return level.min() - level.max()
 
     assert not verify.search(statement, key=KEY, lams=(1, 10)).refuted
+
+
+def renyi_is_at_most_kl(domain, lam, alpha):
+    return divergences.kl(*domain[1:3]) - divergences.renyi(*domain[1:3], alpha)
+
+
+@pytest.mark.parametrize("highest", [0.99, 1.05])
+def test_further_parameters_are_searched_within_their_ranges(highest):
+    result = verify.search(renyi_is_at_most_kl, key=KEY, params={"alpha": (0.1, highest)})
+    alpha = result.params["alpha"]
+    assert result.refuted == (highest > 1) and 0.1 <= alpha <= highest
+    if result.refuted:
+        p, q = np.exp(result.domain[1:3])
+        renyi = np.log((p**alpha * q ** (1 - alpha)).sum()) / (alpha - 1)
+        assert result.margin == pytest.approx(special.rel_entr(p, q).sum() - renyi, rel=1e-6)
+
+
+def test_a_narrow_failure_in_two_parameters_is_found_and_rounded():
+    def statement(domain, lam, a, b, fixed):
+        return (a + 30) ** 2 + 1e4 * (b - 0.2) ** 2 - fixed
+
+    ranges = {"a": (-100, 100), "b": (0, 1), "fixed": (0.5, 0.5)}
+    result = verify.search(statement, key=KEY, params=ranges)
+    assert result.refuted and result.params == pytest.approx({"a": -30, "b": 0.2, "fixed": 0.5})
+
+
+def test_a_failure_that_needs_an_input_of_weight_zero_is_found():
+    def all_inputs_count(domain, lam):
+        return jnp.isfinite(domain.log_weights).mean() - 1
+
+    refuted, domain, _, margin = verify.search(all_inputs_count, key=KEY)
+    assert refuted and sorted(domain.log_weights) == [-np.inf, 0] and margin == -0.5
+
+
+@pytest.mark.parametrize(
+    ("params", "message"),
+    [
+        ({"alpha": (2, 1)}, "the least first"),
+        ({"alpha": 1}, "two finite numbers"),
+        ({"alpha": (0, np.inf)}, "two finite numbers"),
+        ({"beta": (0, 1)}, r"function of \(domain, lam, beta\)"),
+        (None, "missing a required argument: 'alpha'"),
+    ],
+)
+def test_wrong_parameters_are_refused(params, message):
+    with pytest.raises(ValueError, match=message):
+        verify.search(renyi_is_at_most_kl, key=KEY, params=params)
