@@ -9,6 +9,7 @@ from jaxreject._core import checks, ranking, relaxing, sharding, weighting
 from jaxreject._core.numerics import finite_or_zero, promote
 from jaxreject.metrics._risks import rejection_risk
 
+_WIDTH, _LEAST_TEMPERATURE = 5.0, 0.05  # docs/experiments.md has the trials behind these
 _SHIFT = 6  # terms of a harmonic sum that are added one by one, before its series is accurate
 
 
@@ -17,7 +18,7 @@ def soft_deferral_risk(
     loss: ArrayLike,
     expert_loss: ArrayLike,
     coverage: ArrayLike,
-    temperature: ArrayLike,
+    temperature: ArrayLike | None = None,
     *,
     weights: ArrayLike | None = None,
 ) -> Array:
@@ -37,7 +38,8 @@ def soft_deferral_risk(
         loss: The model's, `[...]`, such as `losses.soft_zero_one` at the labels.
         expert_loss: The expert's, `[...]`.
         coverage: The share of the rows, or of their weight, that the model keeps; one number.
-        temperature: One positive number, in standard deviations of the score.
+        temperature: One positive number, in standard deviations of the score. By default it is
+            5 over the number of rows that are present, and at least 0.05.
         weights: Not negative, `[...]`.
 
     Returns:
@@ -51,12 +53,16 @@ def soft_deferral_risk(
         weights, score=score, loss=loss, expert_loss=expert_loss
     )
     coverage = checks.scalar("coverage", checks.share("coverage", coverage))
-    temperature = checks.scalar("temperature", checks.positive("temperature", temperature))
+    temperature = _temperature(temperature, score, weights)
     return _soft_deferral_risk(score, loss, expert_loss, coverage, temperature, weights)
 
 
 def soft_aurc(
-    score: ArrayLike, loss: ArrayLike, temperature: ArrayLike, *, weights: ArrayLike | None = None
+    score: ArrayLike,
+    loss: ArrayLike,
+    temperature: ArrayLike | None = None,
+    *,
+    weights: ArrayLike | None = None,
 ) -> Array:
     r"""`aurc` with rows of near scores partly tied, so that it has a gradient in the score.
 
@@ -72,7 +78,8 @@ def soft_aurc(
     Args:
         score: One for each row, `[...]`. NaN and infinite scores get no gradient.
         loss: Finite, `[...]`.
-        temperature: One positive number, in standard deviations of the score.
+        temperature: One positive number, in standard deviations of the score. By default it is
+            5 over the number of rows that are present, and at least 0.05.
         weights: Not negative, `[...]`.
 
     Returns:
@@ -83,8 +90,22 @@ def soft_aurc(
         0.3333
     """
     score, loss, weights = weighting.with_arrays(weights, score=score, loss=loss)
-    temperature = checks.scalar("temperature", checks.positive("temperature", temperature))
+    temperature = _temperature(temperature, score, weights)
     return _soft_aurc(score, checks.finite("loss", loss), temperature, weights)
+
+
+def _temperature(given: ArrayLike | None, score: Array, weights: Array | None) -> Array:
+    if given is not None:
+        return checks.scalar("temperature", checks.positive("temperature", given))
+    return _default_temperature(score, weights)
+
+
+@jax.jit
+def _default_temperature(score: Array, weights: Array | None) -> Array:
+    """Wide enough that several rows get a gradient. If only two do, a step follows their noise."""
+    is_ranked = jnp.isfinite(score) if weights is None else jnp.isfinite(score) & (weights != 0)
+    rows = jnp.maximum(is_ranked.sum(), 1)
+    return jnp.maximum(_WIDTH / rows, _LEAST_TEMPERATURE)
 
 
 def _standardised(score: Array, weights: Array | None) -> Array:

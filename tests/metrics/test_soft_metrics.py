@@ -88,3 +88,12 @@ def test_the_aurc_of_many_rows_in_float32():
     score = np.float32(RNG.random(200_000))
     error = RNG.random(score.size) < score / 4
     assert_allclose(metrics.soft_aurc(score, error, 1e-4), oracles.aurc(score, error), rtol=2e-4)
+
+
+@pytest.mark.parametrize(("rows", "temperature"), [(8, 0.625), (16, 0.3125), (512, 0.05)])
+def test_the_default_temperature_follows_the_rows_that_are_present(rows, temperature):
+    score, loss, expert = np.random.default_rng(0).random((3, 600))
+    present = np.arange(600) < rows
+    for metric, more in (metrics.soft_deferral_risk, (expert, 0.7)), (metrics.soft_aurc, ()):
+        expected = metric(score, loss, *more, temperature, weights=present)
+        assert jax.jit(metric)(score, loss, *more, weights=present) == pytest.approx(expected, 1e-5)
