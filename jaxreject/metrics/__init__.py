@@ -8,8 +8,9 @@ With `weights`, every share and mean is of the total weight, and tied rows share
 row of weight 0 is absent, whatever it holds. In a curve it repeats the point of full coverage.
 """
 
-from jaxreject.metrics._bootstrap import Interval, bootstrap
+from jaxreject.metrics._bootstrap import bootstrap
 from jaxreject.metrics._detection import failure_auroc
+from jaxreject.metrics._intervals import Interval
 from jaxreject.metrics._risks import (
     DeferralCurve,
     RiskCoverage,

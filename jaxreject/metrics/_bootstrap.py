@@ -1,19 +1,23 @@
 """Paired bootstrap intervals for any metric."""
 
-from collections.abc import Callable, Mapping
-from typing import NamedTuple, cast
+from collections.abc import Mapping
+from typing import NamedTuple, TypeVar, cast
 
 import jax
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreject._core import checks, inference, weighting
+from jaxreject._core import checks
 from jaxreject._core import clusters as clustering
 from jaxreject._core.clusters import Clusters
 from jaxreject._core.numerics import working_dtype
 from jaxreject.metrics import _resampling, _risks, _summary, _trials
+from jaxreject.metrics._intervals import Interval, intervals
+from jaxreject.metrics._sample import GivenLoss, Sample
 from jaxreject.metrics._trials import Metric
+
+_Changes = TypeVar("_Changes", _resampling.Moves, _trials.Trials)
 
 
 class _Figures(NamedTuple):
@@ -30,23 +34,16 @@ _RANKED: dict[Metric, _Figures] = {
 }
 
 
-class Interval(NamedTuple):
-    """A figure on the rows as they are, and the ends of its interval."""
-
-    value: Array
-    low: Array
-    high: Array
-
-
 def bootstrap(
-    metric: Callable[..., ArrayLike],
+    metric: Metric,
     scores: Mapping[str, ArrayLike],
-    loss: ArrayLike,
+    loss: GivenLoss | Mapping[str, GivenLoss],
     *,
     key: Array,
     baseline: str | None = None,
     resamples: int = 1000,
     level: float = 0.95,
+    simultaneous: bool = False,
     weights: ArrayLike | None = None,
     clusters: ArrayLike | Clusters | None = None,
 ) -> dict[str, Interval]:
@@ -63,15 +60,18 @@ def bootstrap(
     metric is called on each resample, so the same key gives other draws.
 
     Args:
-        metric: A JAX function of (score, loss) that gives a number or an array, and that takes
-            `weights` if they are given.
+        metric: A JAX function of (score, loss) that gives a number, an array or a curve, and that
+            takes `weights` if they are given. A curve's two arrays are stacked.
         scores: By name, each `[rows, ...]`.
-        loss: `[rows, ...]`.
+        loss: `[rows, ...]`; or a tuple of such arrays, each of which is an argument of the metric.
+            To compare systems that err differently, give a dict with one for each score.
         key: A JAX random key.
         baseline: The name of a score. Each figure is then the difference from its, on the same
             resamples.
         resamples: How many.
         level: The share of them that the interval holds.
+        simultaneous: Whether the level holds for all the intervals at once: those of every score,
+            and of every entry of an array. They are then all stretched by one factor.
         weights: Not negative, `[rows, ...]`.
         clusters: An id for each row, `[rows]`, which cannot be traced. Whole clusters are then
             resampled, and the interval is widened for their number, as by Student's t. With only
@@ -91,7 +91,7 @@ def bootstrap(
     _check_names(scores, baseline)
     checks.count("resamples", resamples)
     checks.scalar("level", checks.open_share("level", level))
-    sample = _Sample(scores, loss, weights)
+    sample = Sample(scores, loss, weights)
 
     # This comes first because inside the loops the metric's own checks could give only NaN.
     values = {name: _value(metric, sample, name) for name in scores}
@@ -99,18 +99,16 @@ def bootstrap(
         values = {name: x - values[baseline] for name, x in values.items()}
     clustered = _checked_clusters(clusters, sample, level)
 
-    is_concrete = checks.is_readable(
-        [jax.random.key_data(key), level, sample.loss, *values.values()]
-    )
+    is_concrete = checks.is_readable([jax.random.key_data(key), level, *values.values()])
     deviations: Mapping[str, np.ndarray | Array]
-    if metric in _RANKED and is_concrete and sample.is_finite_vector():
+    if metric in _RANKED and is_concrete and sample.has_finite_vectors():
         moves = _sorted_once(_RANKED[metric], sample, clustered, baseline, key, resamples)
         deviations = {name: x.astype(values[name].dtype) for name, x in moves.items()}
     else:
         deviations = _called_on_each(metric, sample, clustered, baseline, key, resamples)
 
     count = None if clustered is None else sample.count_present(clustered)
-    return {name: _interval(values[name], deviations[name], level, count) for name in scores}
+    return intervals(values, deviations, level, simultaneous, count)
 
 
 def _check_names(scores: object, baseline: object) -> None:
@@ -120,55 +118,24 @@ def _check_names(scores: object, baseline: object) -> None:
         raise ValueError(f"baseline must be the name of a score, one of {list(scores)}")
 
 
-class _Sample:
-    """The checked rows. A score is read only when it is asked for, since it may lie on disk."""
-
-    def __init__(
-        self, scores: Mapping[str, ArrayLike], loss: ArrayLike, weights: ArrayLike | None
-    ) -> None:
-        self.names = list(scores)
-        self._scores, self._given_loss, self.given_weights = scores, loss, weights
-        _, self.loss, self.scaled_weights = self._checked(self.names[0])
-        if self.loss.ndim == 0:
-            raise ValueError("loss is one number; give one for each row")
-
-    def score(self, name: str) -> Array:
-        return self._checked(name)[0]
-
-    def is_finite_vector(self) -> bool:
-        return self.loss.ndim == 1 and bool(np.isfinite(self.loss).all())
-
-    def count_present(self, clusters: Clusters) -> int:
-        """The clusters that have some weight, as far as that can be seen."""
-        if self.given_weights is None or not checks.is_readable(self.given_weights):
-            return clusters.count
-        by_row = np.asarray(self.given_weights).reshape(len(self.loss), -1)
-        return clusters.at(by_row.any(-1)).count
-
-    def _checked(self, name: str) -> tuple[Array, Array, Array | None]:
-        named = {f"the score {name!r}": self._scores[name], "loss": self._given_loss}
-        score, loss, weights = weighting.with_arrays(self.given_weights, **named)
-        return score, loss, weights
-
-
-def _value(metric: Metric, sample: _Sample, name: str) -> Array:
-    score = sample.score(name)
+def _value(metric: Metric, sample: Sample, name: str) -> Array:
+    score, losses, weights = sample.system(name)
     if metric not in _RANKED:
-        return _trials.measure(metric, score, sample.loss, sample.scaled_weights)
+        return _trials.measure(metric, score, losses, weights)
     # Whole weights may count rows, and a result on the host keeps its float64.
-    return cast(Array, _trials.call(metric, score, sample.loss, sample.given_weights))
+    return cast(Array, _trials.call(metric, score, losses, sample.given_weights))
 
 
 def _checked_clusters(
-    clusters: ArrayLike | Clusters | None, sample: _Sample, level: float
+    clusters: ArrayLike | Clusters | None, sample: Sample, level: float
 ) -> Clusters | None:
     if clusters is None:
         return None
-    if sample.loss.ndim > 1 and np.ndim(cast(ArrayLike, clusters)) != 1:
+    if len(sample.shape) > 1 and np.ndim(cast(ArrayLike, clusters)) != 1:
         raise ValueError(
             "the first axis is what is resampled; for other clusters, flatten the rows"
         )
-    clustered = clustering.of(clusters, sample.loss.shape[:1])
+    clustered = clustering.of(clusters, sample.shape[:1])
     if clustered is not None and not checks.is_readable(level):
         raise ValueError("with clusters, level cannot be traced")
     return clustered
@@ -176,7 +143,7 @@ def _checked_clusters(
 
 def _sorted_once(
     figures: _Figures,
-    sample: _Sample,
+    sample: Sample,
     clusters: Clusters | None,
     baseline: str | None,
     key: Array,
@@ -195,22 +162,25 @@ def _sorted_once(
         return np.asarray(np.asarray(x), working_dtype(x))[present]
 
     seed = np.asarray(jax.random.key_data(key))
-    deviations = _resampling.deviations(
-        scores=((name, on_host(sample.score(name))) for name in sample.names),
-        loss=on_host(sample.loss),
-        weights=weights,
-        member=None if clusters is None else clusters.at(present).member,
-        baseline=baseline,
-        coverages=figures.coverages,
-        resamples=resamples,
-        rng=np.random.default_rng(seed[::-1]),
-    )
-    return {name: x[:, figures.wanted] for name, x in deviations.items()}
+    moves: dict[str, _resampling.Moves] = {}
+    for names in sample.names_by_loss():
+        (loss,) = sample.system(names[0]).losses
+        moves |= _resampling.moves(
+            scores=((name, on_host(sample.system(name).score)) for name in names),
+            loss=on_host(loss),
+            weights=weights,
+            member=None if clusters is None else clusters.at(present).member,
+            coverages=figures.coverages,
+            resamples=resamples,
+            rng=np.random.default_rng(seed[::-1]),  # anew, which pairs each loss's resamples
+        )
+    moves = _less_baseline(moves, sample, baseline)
+    return {name: moves[name].with_an_unseen_error()[:, figures.wanted] for name in sample.names}
 
 
 def _called_on_each(
     metric: Metric,
-    sample: _Sample,
+    sample: Sample,
     clusters: Clusters | None,
     baseline: str | None,
     key: Array,
@@ -219,28 +189,20 @@ def _called_on_each(
     """Each score's deviations, in JAX. All get the same keys, which pairs their resamples."""
     rows_key, unseen_key = jax.random.split(key)
     member = None if clusters is None else clusters.member
-    loss, weights = sample.loss, sample.scaled_weights
     trials = {
-        name: _trials.run(metric, sample.score(name), loss, weights, member, rows_key, resamples)
+        name: _trials.run(metric, *sample.system(name), member, rows_key, resamples)
         for name in sample.names
     }
-    if baseline is not None:
-        trials = {name: x.less(trials[baseline]) for name, x in trials.items()}
+    trials = _less_baseline(trials, sample, baseline)
     return {name: _trials.with_an_unseen_error(x, unseen_key) for name, x in trials.items()}
 
 
-def _interval(
-    value: Array, deviations: np.ndarray | Array, level: float, clusters: int | None
-) -> Interval:
-    xp = deviations.__array_namespace__()
-    tail = (1 - level) / 2
-    shares = xp.asarray([tail, (1 + level) / 2], deviations.dtype)
-    ends = xp.nanquantile(deviations, shares, axis=0)
-    low, high = ends
-    if clusters == 1:
-        low, high = xp.full_like(low, -np.inf), xp.full_like(high, np.inf)
-    elif clusters is not None:
-        # Resamples of few clusters vary too little, and their spread is itself unsure.
-        student = float(inference.widening(clusters, tail))
-        low, high = ends * student * (clusters / (clusters - 1)) ** 0.5
-    return Interval(value=value, low=value + low, high=value + high)
+def _less_baseline(
+    changes: dict[str, _Changes], sample: Sample, baseline: str | None
+) -> dict[str, _Changes]:
+    if baseline is None:
+        return changes
+    return {
+        name: own.less(changes[baseline], sample.have_one_loss(name, baseline))
+        for name, own in changes.items()
+    }

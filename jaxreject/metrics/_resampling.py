@@ -4,6 +4,7 @@ The figures are [AURC, AUGRC, the risk at each of some coverages]. All of this r
 """
 
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,17 +15,36 @@ from jaxreject.metrics._reweighting import Reweighting
 MAX_ROWS = 20_000  # that are resampled exactly; more go into this many random bundles
 
 
-def deviations(
+class Moves(NamedTuple):
+    """How resampling moves one score's figures, and what an error that the sample lacks would."""
+
+    resampled: np.ndarray  # [resamples, figures]
+    worths: np.ndarray  # of a loss of 1 in each of some rows, [figures, rows]
+    unseen: np.ndarray  # that error's weighted loss over the number of rows, [resamples, 1]
+
+    def less(self, other: "Moves", is_loss_shared: bool) -> "Moves":
+        resampled = self.resampled - other.resampled
+        if is_loss_shared:
+            return Moves(resampled=resampled, worths=self.worths - other.worths, unseen=self.unseen)
+        # Either system may err where the other does not.
+        worths = np.concatenate([self.worths, other.worths], -1)
+        larger = max(self.unseen, other.unseen, key=lambda x: np.abs(x).max())
+        return Moves(resampled=resampled, worths=worths, unseen=larger)
+
+    def with_an_unseen_error(self) -> np.ndarray:
+        return np.asarray(self.resampled + self.unseen * _reach(self.worths))
+
+
+def moves(
     scores: Iterable[tuple[str, np.ndarray]],
     loss: np.ndarray,
     weights: np.ndarray | None,
     member: np.ndarray | None,
-    baseline: str | None,
     coverages: tuple[float, ...],
     resamples: int,
     rng: np.random.Generator,
-) -> dict[str, np.ndarray]:
-    """How far each resample moves each score's figures, less the baseline's: [resamples, figures].
+) -> dict[str, Moves]:
+    """Of each score that ranks this loss. Generators in the same state draw the same resamples.
 
     The scores are visited once, so they need not all be in memory. `member` numbers each row's
     cluster, whose first-order effects stay in one bundle.
@@ -44,13 +64,12 @@ def deviations(
     for name, score in scores:
         worths[name] = _worths.by_row(score[::stride], None, coverages)
         method.add(score)
-    moves = dict(zip(worths, method.moves(_draws(method.units, resamples, rng)), strict=True))
-    if baseline is not None:
-        moves = {name: x - moves[baseline] for name, x in moves.items()}
-        worths = {name: x - worths[baseline] for name, x in worths.items()}
-
-    unseen = _unseen_errors(loss, weights, resamples, rng)
-    return {name: moves[name] + unseen * _reach(worths[name]) / independent for name in moves}
+    resampled = method.moves(_draws(method.units, resamples, rng))
+    unseen = _unseen_errors(loss, weights, resamples, rng) / independent
+    return {
+        name: Moves(resampled=own, worths=worths[name], unseen=unseen)
+        for name, own in zip(worths, resampled, strict=True)
+    }
 
 
 def _bundles(independent: int, member: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:

@@ -11,7 +11,8 @@ from jax.typing import ArrayLike
 
 from jaxreject._core.numerics import promote
 
-Metric = Callable[..., ArrayLike]
+Metric = Callable[..., ArrayLike | tuple[ArrayLike, ...]]
+Losses = tuple[Array, ...]  # the arguments of a metric that follow the score
 
 _PROBES = 128  # rows tried as an error that the sample lacks
 
@@ -22,20 +23,26 @@ class Trials(NamedTuple):
     resampled: Array
     probed: Array
 
-    def less(self, other: "Trials") -> "Trials":
-        return Trials(resampled=self.resampled - other.resampled, probed=self.probed - other.probed)
+    def less(self, other: "Trials", is_loss_shared: bool) -> "Trials":
+        resampled = self.resampled - other.resampled
+        if is_loss_shared:
+            return Trials(resampled=resampled, probed=self.probed - other.probed)
+        # Either system may err where the other does not.
+        return Trials(resampled=resampled, probed=jnp.concatenate([self.probed, other.probed]))
 
 
-def call(metric: Metric, score: Array, loss: Array, weights: ArrayLike | None) -> ArrayLike:
+def call(
+    metric: Metric, score: Array, losses: Losses, weights: ArrayLike | None
+) -> ArrayLike | tuple[ArrayLike, ...]:
     """A metric need not take `weights` unless there are some."""
     if weights is None:
-        return metric(score, loss)
-    return metric(score, loss, weights=weights)
+        return metric(score, *losses)
+    return metric(score, *losses, weights=weights)
 
 
-def measure(metric: Metric, score: Array, loss: Array, weights: Array | None) -> Array:
+def measure(metric: Metric, score: Array, losses: Losses, weights: Array | None) -> Array:
     """The metric's value as floats, whatever it returns."""
-    (value,) = promote(jnp.asarray(call(metric, score, loss, weights)))
+    (value,) = promote(jnp.asarray(call(metric, score, losses, weights)))
     return value
 
 
@@ -43,20 +50,18 @@ def measure(metric: Metric, score: Array, loss: Array, weights: Array | None) ->
 def run(
     metric: Metric,
     score: Array,
-    loss: Array,
+    losses: Losses,
     weights: Array | None,
     member: Array | None,
     key: Array,
     resamples: int,
 ) -> Trials:
     """`member` numbers each row's cluster."""
-    size = loss.shape[0]
-    value = measure(metric, score, loss, weights)
+    size = score.shape[0]
+    value = measure(metric, score, losses, weights)
     present = jnp.ones(size, bool) if weights is None else weights.reshape(size, -1).any(-1)
     present_first = jnp.argsort(~present)
     count = present.sum()
-    # Where no loss has been seen at all, an error is taken to cost 1.
-    worst = jnp.where(loss.any(), loss.max(), jnp.ones((), loss.dtype))
 
     def resampled(key: Array) -> Array:
         if member is None:
@@ -66,18 +71,31 @@ def run(
         # Absent rows keep their places, so that a resample has as many rows as are present.
         rows = jnp.where(present, drawn, jnp.arange(size))
         drawn_weights = None if weights is None else weights[rows]
-        return measure(metric, score[rows], loss[rows], drawn_weights) - value
+        drawn_losses = tuple(loss[rows] for loss in losses)
+        return measure(metric, score[rows], drawn_losses, drawn_weights) - value
 
-    def probed(key: Array) -> Array:
+    def probed(key: Array, erring: Array) -> Array:
+        """With one row an error in the loss at the position `erring`."""
         wrong = present_first[jax.random.randint(key, (), 0, count)]
         if member is not None:  # its whole cluster errs with it
             wrong = jnp.where(member == member[wrong], jnp.arange(size), wrong)
-        return measure(metric, score, loss.at[wrong].set(worst), weights) - value
+        changed = tuple(
+            jnp.where(erring == position, loss.at[wrong].set(_worst(loss)), loss)
+            for position, loss in enumerate(losses)
+        )
+        return measure(metric, score, changed, weights) - value
 
     keys = jax.random.split(key, resamples + _PROBES)
+    probes = keys[resamples:], jnp.arange(_PROBES) % len(losses)
     return Trials(
-        resampled=lax.map(resampled, keys[:resamples]), probed=lax.map(probed, keys[resamples:])
+        resampled=lax.map(resampled, keys[:resamples]),
+        probed=lax.map(lambda probe: probed(*probe), probes),
     )
+
+
+def _worst(loss: Array) -> Array:
+    """Where no loss has been seen at all, an error is taken to cost 1."""
+    return jnp.where(loss.any(), loss.max(), jnp.ones((), loss.dtype))
 
 
 @jax.jit

@@ -1,23 +1,30 @@
 """The three curves: abstaining, handing over, and paying for models."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from jax.typing import ArrayLike
 
 from jaxreject import metrics
 from jaxreject._core.palette import CHOSEN, label
-from jaxreject.plots import _style
+from jaxreject.plots import _legend, _style
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _Pair = Sequence[ArrayLike | Sequence[float]]  # the values across, and then those upward
+_SETTLED = 0.1  # the coverage from which risks set the axis; before it, one error moves them far
+
+
+class _Curve(NamedTuple):
+    across: np.ndarray
+    upward: np.ndarray
+    band: tuple[np.ndarray, np.ndarray] | None = None  # its low and high edges
 
 
 def risk_coverage(
-    scores: Mapping[str, ArrayLike | metrics.RiskCoverage],
+    scores: Mapping[str, ArrayLike | metrics.RiskCoverage | metrics.Interval],
     loss: ArrayLike | None = None,
     *,
     ax: "Axes | None" = None,
@@ -25,8 +32,12 @@ def risk_coverage(
 ) -> "Axes":
     """Selective risk against coverage, for each named score.
 
+    The axis spans the risks from a coverage of 10% up, so that a confident error cannot set it.
+
     Args:
         scores: By name, each `[rows]` or a ready `metrics.RiskCoverage`, such as a mean over seeds.
+            If its risk is a `metrics.Interval`, that is drawn as a band. So is what
+            `metrics.bootstrap` gives for `metrics.risk_coverage` itself.
         loss: The model's, `[rows]`.
         ax: The axes to draw on.
         weights: Not negative, `[rows]`.
@@ -42,17 +53,19 @@ def risk_coverage(
     """
     _check_named("scores", scores)
 
-    def curve(score: ArrayLike | metrics.RiskCoverage) -> metrics.RiskCoverage:
-        if isinstance(score, metrics.RiskCoverage):
-            return score
-        return metrics.risk_coverage(score, _given("loss", loss), weights=weights)
+    def curve(score: ArrayLike | metrics.RiskCoverage | metrics.Interval) -> _Curve:
+        if isinstance(score, metrics.RiskCoverage | metrics.Interval):
+            return _ready(score, metrics.RiskCoverage)
+        found = metrics.risk_coverage(score, _given("loss", loss), weights=weights)
+        return _ready(found, metrics.RiskCoverage)
 
     ax = _draw_shares(ax, {name: curve(score) for name, score in scores.items()})
+    _span_settled(ax)
     return _finish(ax, "Coverage (rows accepted)", "Mean loss among accepted rows")
 
 
 def deferral(
-    scores: Mapping[str, ArrayLike | metrics.DeferralCurve],
+    scores: Mapping[str, ArrayLike | metrics.DeferralCurve | metrics.Interval],
     loss: ArrayLike | None = None,
     expert_loss: ArrayLike | None = None,
     *,
@@ -62,7 +75,8 @@ def deferral(
     """The mean loss of a model and an expert against the share deferred, for each named score.
 
     Args:
-        scores: By name, each `[rows]` or a ready `metrics.DeferralCurve`.
+        scores: By name, each `[rows]` or a ready `metrics.DeferralCurve`. Intervals are drawn as
+            bands, as by `risk_coverage`.
         loss: The model's, `[rows]`.
         expert_loss: The expert's, `[rows]`.
         ax: The axes to draw on.
@@ -79,12 +93,13 @@ def deferral(
     """
     _check_named("scores", scores)
 
-    def curve(score: ArrayLike | metrics.DeferralCurve) -> metrics.DeferralCurve:
-        if isinstance(score, metrics.DeferralCurve):
-            return score
-        return metrics.deferral_curve(
+    def curve(score: ArrayLike | metrics.DeferralCurve | metrics.Interval) -> _Curve:
+        if isinstance(score, metrics.DeferralCurve | metrics.Interval):
+            return _ready(score, metrics.DeferralCurve)
+        found = metrics.deferral_curve(
             score, _given("loss", loss), _given("expert_loss", expert_loss), weights=weights
         )
+        return _ready(found, metrics.DeferralCurve)
 
     ax = _draw_shares(ax, {name: curve(score) for name, score in scores.items()})
     return _finish(ax, "Rows deferred", "The cascade's mean loss")
@@ -140,6 +155,24 @@ def _given(name: str, x: ArrayLike | None) -> ArrayLike:
     return x
 
 
+def _ready(
+    given: metrics.RiskCoverage | metrics.DeferralCurve | metrics.Interval, kind: type
+) -> _Curve:
+    if isinstance(given, metrics.Interval):
+        value, low, high = map(np.asarray, given)
+        if value.ndim != 2 or len(value) != 2:
+            raise ValueError(
+                f"an interval of shape {value.shape} does not say at which shares of the rows it "
+                f"lies; give metrics.{kind.__name__}(shares, interval)"
+            )
+        return _Curve(across=value[0], upward=value[1], band=(low[1], high[1]))
+    across, upward = given
+    if isinstance(upward, metrics.Interval):
+        value, low, high = map(np.asarray, upward)
+        return _Curve(across=np.asarray(across), upward=value, band=(low, high))
+    return _Curve(across=np.asarray(across), upward=np.asarray(upward))
+
+
 def _priced(pair: _Pair) -> tuple[np.ndarray, np.ndarray]:
     """In order of price."""
     arrays = [np.atleast_1d(np.asarray(values)) for values in pair[:2]]
@@ -158,15 +191,36 @@ def _axes(ax: "Axes | None") -> "Axes":
     return pyplot.subplots(layout="constrained")[1]
 
 
-def _draw_shares(ax: "Axes | None", curves: Mapping[str, _Pair]) -> "Axes":
+def _draw_shares(ax: "Axes | None", curves: Mapping[str, _Curve]) -> "Axes":
     from matplotlib.ticker import PercentFormatter
 
     ax = _axes(ax)
     for name, curve in curves.items():
-        ax.plot(*map(np.asarray, curve), label=label(name), **_style.curve(len(ax.lines)))
+        style = _style.curve(len(ax.lines))
+        ax.plot(curve.across, curve.upward, label=label(name), **style)
+        if curve.band is not None:
+            ax.fill_between(curve.across, *curve.band, color=style["color"], alpha=0.2, linewidth=0)
     ax.set_xlim(0, 1)
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     return ax
+
+
+def _span_settled(ax: "Axes") -> None:
+    """Limits that the user has set are kept."""
+    if not ax.get_autoscaley_on() or ax.get_yscale() != "linear":
+        return
+    panels = ax.get_shared_y_axes().get_siblings(ax)
+    drawn = [np.asarray(line.get_xydata()) for panel in panels for line in panel.lines]
+    for panel in panels:
+        paths = [path for band in panel.collections for path in band.get_paths()]
+        drawn += [np.asarray(path.vertices) for path in paths]
+    coverage, risk = np.concatenate(drawn).T
+    settled = risk[(coverage >= _SETTLED) & np.isfinite(risk)]
+    if not settled.size:
+        return
+    low, high = min(settled.min(), 0), max(settled.max(), 0)
+    span = high - low if high > low else 0.01
+    ax.set_ylim(low - 0.03 * span, low + 1.08 * span, auto=None)
 
 
 def _finish(ax: "Axes", xlabel: str, ylabel: str) -> "Axes":
@@ -176,5 +230,8 @@ def _finish(ax: "Axes", xlabel: str, ylabel: str) -> "Axes":
     if not ax.get_ylabel():
         ax.set_ylabel(ylabel)
     ax.grid(alpha=0.3)
-    ax.legend()
+    # Drawing here may have moved the limits of the panels that share them.
+    for panel in ax.get_shared_y_axes().get_siblings(ax):
+        if panel is ax or panel.get_legend() is not None:
+            _legend.place(panel)
     return ax

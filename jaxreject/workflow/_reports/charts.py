@@ -106,12 +106,6 @@ def _draw_abstaining(axes: Axes, result: Comparison, labels: dict[str, str]) -> 
     axes.set_title("Abstaining (lower is better)")
     axes.set_ylabel(f"{words.capitalised(loss)} among accepted rows")
 
-    settled = [risk[coverage >= _SETTLED] for coverage, risk in result.curves.values()]
-    risks = np.concatenate(settled)
-    low, high = min(0, risks.min()), max(0, risks.max())
-    span = high - low if high > low else 0.01
-    axes.set_ylim(low - 0.02 * span, low + 1.1 * span)
-
 
 def _draw_deferring(axes: Axes, result: Comparison, labels: dict[str, str]) -> None:
     curves = {text: metrics.DeferralCurve(*result.cascades[name]) for name, text in labels.items()}

@@ -58,9 +58,8 @@ def test_weighted_intervals_have_the_spread_of_resampled_rows(monkeypatch, most)
     weights, other = rng.lognormal(size=3000), DOUBT + 0.2 * rng.standard_normal(3000)
     scores = {"a": DOUBT, "b": other}
     own = np.random.default_rng(0)
-    moved = _resampling.deviations(
-        scores.items(), ERROR * 1.0, weights, None, "a", (0.8,), 500, own
-    )["b"]
+    moves = _resampling.moves(scores.items(), ERROR * 1.0, weights, None, (0.8,), 500, own)
+    moved = moves["b"].less(moves["a"], is_loss_shared=True).with_an_unseen_error()
 
     def difference(rows):
         def figures(score):
