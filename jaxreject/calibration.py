@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxreject._core import blocks, checks, roots, weighting
-from jaxreject._core.numerics import finite_or_zero, softmax_parts, unmasked
+from jaxreject._core import blocks, checks, peaks, roots, softening, weighting
+from jaxreject._core.numerics import finite_or_zero, promote, unmasked
 
 __all__ = ["Temperature", "apply_temperature", "calibration_error", "fit_temperature"]
 
@@ -127,18 +127,29 @@ def _cleared(x: Array, weights: Array) -> Array:
     return jnp.where(absent, jnp.zeros_like(x), x)
 
 
-def _weighted(labels: Array, like: Array, weights: Array | None) -> Array:
-    target = _targets(labels, like)
-    return target if weights is None else target * weights.astype(like.dtype)[..., None]
+class _Votes(NamedTuple):
+    """The labels of each row: all the classes if they are soft, and otherwise the one."""
+
+    classes: Array
+    gaps: Array  # their logits less the top one
+    weights: Array  # which sum to the row's; 0 in a row without votes, or that is no distribution
 
 
-def _targets(labels: Array, like: Array) -> Array:
-    """Each row's label as a distribution; all zero for a row without votes."""
-    if labels.shape == like.shape:
-        total = labels.astype(like.dtype).sum(-1, keepdims=True)
-        return labels.astype(like.dtype) / jnp.where(total == 0, 1, total)
-    one_hot = jax.nn.one_hot(labels.astype(jnp.int32), like.shape[-1], dtype=like.dtype)
-    return jnp.where(jnp.isnan(labels)[..., None], jnp.nan, one_hot)
+def _votes(logits: Array, labels: Array, weights: Array | None, peak: peaks.Peak) -> _Votes:
+    dtype = peak.top.dtype
+    if labels.shape == logits.shape:
+        classes = lax.broadcasted_iota(jnp.int32, logits.shape, logits.ndim - 1)
+        total = labels.astype(dtype).sum(-1, keepdims=True)
+        shares = labels.astype(dtype) / jnp.where(total == 0, 1, total)
+    else:
+        classes = jnp.nan_to_num(labels).astype(jnp.int32)[..., None]
+        logits = jnp.take_along_axis(logits, classes, -1)
+        shares = jnp.where(jnp.isnan(labels), jnp.nan, 1).astype(dtype)[..., None]
+    if weights is not None:
+        shares *= weights.astype(dtype)[..., None]
+    return _Votes(
+        classes=classes, gaps=peak.gaps(logits), weights=shares * peak.valid.astype(dtype)
+    )
 
 
 @jax.jit
@@ -150,34 +161,41 @@ def _apply(logits: Array, temperature: Array) -> Array:
 
 @jax.jit
 def _fit(logits: Array, labels: Array, weights: Array | None) -> Temperature:
-    parts = softmax_parts(logits)
-    gaps = finite_or_zero(parts.gaps)
-    # A logit near the least float is a mask, and means probability zero.
-    possible = parts.valid & (parts.gaps > -1e30)
-    target = _weighted(labels, gaps, weights) * possible.astype(gaps.dtype)
-    gaps = jnp.where(possible, gaps, 0)
+    (logits,) = promote(logits)
+    votes = _votes(logits, labels, weights, peaks.of(logits))
+    is_possible = votes.gaps > softening.LEAST_GAP
+    counted = votes.weights * is_possible.astype(logits.dtype)
+    mass = counted.sum(-1)
+    at_labels = (counted * jnp.where(is_possible, votes.gaps, 0)).sum(-1)
 
-    def descent(temperature: Array) -> Array:
-        """Minus the log-loss's slope in 1 / temperature, which rises with the temperature."""
-        weight = jnp.where(possible | ~parts.valid, jnp.exp(gaps / temperature), 0)
-        return (target.sum(-1) * -(weight * gaps).sum(-1) / weight.sum(-1)).sum() + (
-            target * gaps
-        ).sum()
+    def descent(temperature: Array) -> roots.Probe:
+        """Minus the log-loss's slope in 1 / temperature; and its own slope in the log of that."""
+        mean, variance = map(finite_or_zero, softening.moments(logits, temperature))
+        slope = (mass * variance).sum() / temperature
+        tolerance = jnp.finfo(slope.dtype).eps ** 0.5 / 8 * slope
+        return roots.Probe((at_labels - mass * mean).sum(), slope=slope, tolerance=tolerance)
 
-    low, high = jnp.asarray(1 / _LIMIT, gaps.dtype), jnp.asarray(_LIMIT, gaps.dtype)
-    colder, hotter = descent(low) >= 0, descent(high) <= 0
-    root = roots.increasing_root(descent, low, high)
-    root = jnp.where(colder, jnp.where(hotter, 1, low), jnp.where(hotter, high, root))
-    broken = jnp.isnan(target.sum()) | weighting.is_broken(weights)
-    return Temperature(jnp.where(broken, jnp.nan, root), ~(colder | hotter | broken))
+    low, high = jnp.asarray(1 / _LIMIT, logits.dtype), jnp.asarray(_LIMIT, logits.dtype)
+    is_colder, is_hotter = descent(low).value >= 0, descent(high).value <= 0
+    is_outside = is_colder | is_hotter
+
+    def probe(log_temperature: Array) -> roots.Probe:
+        found = descent(jnp.exp(log_temperature))
+        return found._replace(value=jnp.where(is_outside, jnp.nan, found.value))
+
+    root = jnp.exp(roots.newton(probe, jnp.zeros_like(low), jnp.log(low), jnp.log(high)))
+    root = roots.implicit(lambda temperature: descent(temperature).value, root)
+    root = jnp.where(is_colder, jnp.where(is_hotter, 1, low), jnp.where(is_hotter, high, root))
+    is_broken = jnp.isnan(mass.sum()) | weighting.is_broken(weights)
+    return Temperature(jnp.where(is_broken, jnp.nan, root), ~(is_outside | is_broken))
 
 
 @functools.partial(jax.jit, static_argnames="bins")
 def _error(logits: Array, labels: Array, weights: Array | None, bins: int) -> Array:
-    parts = softmax_parts(logits)
-    target = _weighted(labels, parts.gaps, weights) * parts.valid.astype(parts.gaps.dtype)
-    confidence, weight = 1 / (1 + parts.tail[..., 0]), target.sum(-1)
-    gap = weight * confidence - jnp.where(parts.is_top, target, 0).sum(-1)
+    peak = peaks.of(logits)
+    votes = _votes(logits, labels, weights, peak)
+    confidence, weight = 1 / (1 + peak.tail[..., 0]), votes.weights.sum(-1)
+    gap = weight * confidence - jnp.where(votes.classes == peak.first, votes.weights, 0).sum(-1)
     index = jnp.clip(jnp.ceil(confidence * bins) - 1, 0, bins - 1).astype(int).ravel()
     by_bin = jax.vmap(lambda b: jnp.where(index == b, gap.ravel(), 0).sum())(jnp.arange(bins))
     return jnp.abs(by_bin).sum() / weight.sum()

@@ -13,6 +13,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxreject._core import bounded, checks, kernel, normal, roots
+from jaxreject._core.chernoff import best_skew
 from jaxreject._core.numerics import promote, slope, unmasked_if_half, working_dtype
 
 __all__ = [
@@ -341,7 +342,8 @@ def _exponents(p: Array, q: Array, skew: ArrayLike) -> tuple[Array, Array]:
 
 @jax.jit
 def _kl(p: Array, q: Array) -> Array:
-    return kernel.divergences(p, q, *_exponents(p, q, 1.0), skewed=False)[0]
+    # KL does not depend on the skew. At 1/2, the native kernel can tell which rows are far apart.
+    return kernel.divergences(p, q, *_exponents(p, q, 0.5), skewed=False)[0]
 
 
 @jax.jit
@@ -370,9 +372,8 @@ def _chernoff(p: Array, q: Array) -> Chernoff:
     def fall(skew: Array) -> Array:
         return -slope(lambda x: _bhattacharyya(p, q, x), skew)
 
-    zero = jnp.zeros(checks.leading_shape(p, q), working_dtype(p, q))
-    at_zero, at_one = fall(zero) >= 0, fall(zero + 1) <= 0
-    inner = roots.increasing_root(fall, zero, zero + 1)
-    skew = jnp.where(at_zero, jnp.where(at_one, 0.5, zero), jnp.where(at_one, 1, inner))
+    skew = best_skew(*promote(*map(unmasked_if_half, (p, q))))
+    is_at_an_end = (skew == 0) | (skew == 1)
+    skew = jnp.where(is_at_an_end, skew, roots.implicit(fall, skew))
     information = _bhattacharyya(p, q, skew)
     return Chernoff(information, jnp.where(jnp.isnan(information), jnp.nan, skew))

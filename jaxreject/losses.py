@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreject._core import blocks, checks
-from jaxreject._core.numerics import promote, softmax_parts
+from jaxreject._core import blocks, checks, peaks
+from jaxreject._core.numerics import promote
 
 __all__ = [
     "at_labels",
@@ -175,13 +175,13 @@ def at_labels(loss: ArrayLike, labels: ArrayLike) -> Array:
 
 @jax.jit
 def _zero_one(logits: Array) -> Array:
-    parts = softmax_parts(logits)
+    parts = peaks.softmax(logits)
     return parts.or_nan((~parts.is_top).astype(parts.tail.dtype))
 
 
 @jax.jit
 def _soft_zero_one(logits: Array) -> Array:
-    parts = softmax_parts(logits)
+    parts = peaks.softmax(logits)
     return parts.or_nan(
         (parts.tail + jnp.where(parts.is_top, 0, 1 - parts.rest)) / (1 + parts.tail)
     )
@@ -189,13 +189,13 @@ def _soft_zero_one(logits: Array) -> Array:
 
 @jax.jit
 def _log_loss(logits: Array) -> Array:
-    parts = softmax_parts(logits)
+    parts = peaks.softmax(logits)
     return parts.or_nan(jnp.log1p(parts.tail) - parts.gaps)
 
 
 @jax.jit
 def _brier(logits: Array) -> Array:
-    parts = softmax_parts(logits)
+    parts = peaks.softmax(logits)
     top, rest = 1 / (1 + parts.tail), parts.rest / (1 + parts.tail)
     squares = (rest**2).sum(-1, keepdims=True)
     right, wrong = (parts.tail * top) ** 2, top**2 + 1 - 2 * rest
@@ -205,7 +205,8 @@ def _brier(logits: Array) -> Array:
 @jax.jit
 def _cost_sensitive(logits: Array, costs: Array) -> Array:
     (logits,) = promote(logits)
-    return softmax_parts(logits).or_nan(costs.astype(logits.dtype).T[logits.argmax(-1)])
+    peak = peaks.of(logits)
+    return jnp.where(peak.valid, costs.astype(logits.dtype).T[peak.first[..., 0]], jnp.nan)
 
 
 @jax.jit

@@ -7,8 +7,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxreject import divergences, scores
-from jaxreject._core import checks, relaxing
-from jaxreject._core.numerics import promote, softmax_parts
+from jaxreject._core import checks, peaks, relaxing
+from jaxreject._core.numerics import promote
 
 __all__ = [
     "bhattacharyya",
@@ -235,6 +235,7 @@ def _reject(score: Array, threshold: Array) -> Array:
 
 @jax.jit
 def _predict(logits: Array, rejected: Array) -> Array:
-    valid = softmax_parts(logits).valid[..., 0]
+    peak = peaks.of(logits)
+    valid = peak.valid[..., 0]
     keep = valid & jnp.broadcast_to(~rejected.astype(bool), valid.shape)
-    return jnp.where(keep, logits.argmax(-1), -1)
+    return jnp.where(keep, peak.first[..., 0], -1).astype(int)

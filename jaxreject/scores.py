@@ -10,18 +10,16 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxreject import divergences
-from jaxreject._core import checks, hidden, kernel, neighbours, plain_scores, tilt
+from jaxreject._core import checks, hidden, kernel, neighbours, peaks, plain_scores, tilt
 from jaxreject._core.aliases import PyTree
 from jaxreject._core.numerics import (
     finite_or_zero,
     is_above,
-    logsumexp,
     promote,
-    softmax_parts,
     working_dtype,
 )
 
@@ -334,7 +332,7 @@ def logit_margin(logits: ArrayLike) -> Array:
         >>> print(logit_margin([3.0, 0.5, 1.0]))
         -2.0
     """
-    return plain_scores.logit_margin(*checks.tables(logits=logits))
+    return plain_scores.logit_margin(*checks.tables_as_given(logits=logits))
 
 
 def max_logit_pnorm(logits: ArrayLike, p: ArrayLike = 2.0) -> Array:
@@ -558,5 +556,24 @@ def _bhattacharyya(reference: Array, logits: Array, lam: ArrayLike) -> Array:
 
 @jax.jit
 def _mutual_information(logits: Array) -> Array:
-    mixture = logsumexp(softmax_parts(logits).log_probs, -2, keepdims=True)
-    return divergences.kl(logits, mixture).mean(-1)
+    members = peaks.of(logits)
+
+    def log_probs(member: Array | int) -> Array:
+        own_logits, own = jax.tree.map(lambda x: x[..., member, :], (logits, members))
+        return own.log_probs(own_logits)
+
+    # One member at a time, so that no table of all the members' probabilities is stored.
+    def raised(member: Array, top: Array) -> Array:
+        return jnp.maximum(top, lax.stop_gradient(log_probs(member)))
+
+    count = logits.shape[-2]
+    top = lax.fori_loop(1, count, raised, lax.stop_gradient(log_probs(0)), unroll=8)
+    is_absent = top == -jnp.inf
+    top = jnp.where(is_absent, 0, top)
+
+    def added(member: Array, total: Array) -> Array:
+        return total + jnp.exp(log_probs(member) - top)
+
+    total = lax.fori_loop(1, count, added, jnp.exp(log_probs(0) - top), unroll=8)
+    mixture = jnp.where(is_absent, -jnp.inf, top + jnp.log(jnp.where(is_absent, 1, total)))
+    return divergences.kl(logits, mixture[..., None, :]).mean(-1)

@@ -9,11 +9,11 @@ with a logit for each after the classes.
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxreject import losses, metrics
-from jaxreject._core import checks
+from jaxreject._core import blocks, checks
 from jaxreject._core.numerics import logsumexp, promote, unmasked
 
 __all__ = ["gambler", "one_vs_all", "selective_net", "softmax", "two_stage"]
@@ -194,13 +194,23 @@ def _softmax(logits: Array, labels: Array, expert_correct: Array) -> Array:
     return own + _times(expert_correct.astype(table.dtype), deferring).sum(-1)
 
 
+@blocks.rowwise
+def _of_classes(logits: Array, label: Array, classes: Array, axis: int) -> Array:
+    """The logistic losses of the first `classes` logits, of which only the label's is positive."""
+    position = lax.broadcasted_iota(logits.dtype, logits.shape, axis % logits.ndim)
+    logits = unmasked(logits)
+    each = jax.nn.softplus(jnp.where(position == label, -logits, logits))
+    return jnp.where(position < classes, each, 0).sum(axis, keepdims=True)
+
+
 @jax.jit
 def _one_vs_all(logits: Array, labels: Array, expert_correct: Array) -> Array:
     (logits,) = promote(logits)
     classes = logits.shape[-1] - expert_correct.shape[-1]
-    is_label = jax.nn.one_hot(labels.astype(jnp.int32), classes, dtype=logits.dtype)
-    targets = jnp.concatenate([is_label, expert_correct.astype(logits.dtype)], -1)
-    loss = _logistic(unmasked(logits), targets, 1 - targets).sum(-1)
+    correct = expert_correct.astype(logits.dtype)
+    of_experts = _logistic(unmasked(logits[..., classes:]), correct, 1 - correct).sum(-1)
+    settings = labels.astype(logits.dtype), jnp.asarray(classes, logits.dtype)
+    loss = _of_classes(logits, settings=settings) + of_experts
     return jnp.where(jnp.isnan(labels), jnp.nan, loss)
 
 

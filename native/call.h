@@ -5,26 +5,39 @@
 #include <string_view>
 #include <vector>
 
+enum class Format { kFloat32, kBfloat16, kFloat16 };
+
 struct Input {
   struct Axis {
     int64_t size, stride;  // the call's size, and 0 for a stride where this array is broadcast
   };
 
-  const float *data, *end;
-  int64_t width;
+  const void* data;
+  Format format;  // a table may have any, and a column has kFloat32
+  int64_t count, width;
   std::vector<Axis> axes;  // from the last to the first; empty if nothing is broadcast
 
-  bool is_one_row() const { return end - data == width; }
+  bool is_one_row() const { return count == width; }
+  int64_t bytes_each() const { return format == Format::kFloat32 ? 4 : 2; }
 
-  const float* row(int64_t index) const {
-    if (axes.empty()) return data + index * width;
-    const float* found = data;
+  // The least finite value, which is how many models mask a class.
+  float least() const {
+    if (format == Format::kFloat32) return -0x1.fffffep127f;
+    return format == Format::kBfloat16 ? -0x1.fep127f : -65504.0f;
+  }
+
+  // The position of a row's first value.
+  int64_t start(int64_t row) const {
+    if (axes.empty()) return row * width;
+    int64_t found = 0;
     for (const Axis& axis : axes) {
-      found += index % axis.size * axis.stride;
-      index /= axis.size;
+      found += row % axis.size * axis.stride;
+      row /= axis.size;
     }
     return found;
   }
+
+  float one_float(int64_t row) const { return static_cast<const float*>(data)[start(row)]; }
 };
 
 struct Call {

@@ -1,5 +1,12 @@
 // The scores of one model's own confidence. jaxreject/_core/plain_scores.py is the definition.
 
+INLINE Floats first_class_at(const Tile& tile, const Floats* logits, Floats top) {
+  Floats earliest = splat(kInf);
+  for (int64_t i = tile.steps() - 1; i >= 0; --i)
+    earliest = logits[i] == top ? tile.classes_at(i) : earliest;
+  return -tile.largest(-earliest);
+}
+
 // A softmax held as its top class and the rest, so that 1 - max probability keeps its digits.
 struct Softmax {
   const Tile& tile;
@@ -33,7 +40,8 @@ INLINE void each_softmax(const Call& call, int64_t first, int64_t stop, Scratch&
     });
     auto [tops, tail, squares, surprise] = sums.of;
     Softmax parts{tile, logits, top, tail + (tops - 1), squares + (tops - 1), surprise};
-    write_column(tile, is_finite(tail) ? score(parts) : splat(kNaN), call.outputs[0]);
+    Floats found = score(parts);
+    write_column(tile, is_finite(tail) ? found : splat(kNaN), call.outputs[0]);
   });
 }
 
@@ -61,6 +69,19 @@ void gini(const Call& call, int64_t first, int64_t stop, Scratch& scratch) {
 void margin(const Call& call, int64_t first, int64_t stop, Scratch& scratch) {
   each_softmax(call, first, stop, scratch,
                [&](const Softmax& x) LAMBDA { return (x.tail + exp(x.second())) / (1 + x.tail); });
+}
+
+void logit_margin(const Call& call, int64_t first, int64_t stop, Scratch& scratch) {
+  each_softmax(call, first, stop, scratch, [&](const Softmax& x) LAMBDA { return x.second(); });
+}
+
+// The tail, the top logit and its class out. jaxreject/_core/peaks.py is the definition.
+void peak(const Call& call, int64_t first, int64_t stop, Scratch& scratch) {
+  each_softmax(call, first, stop, scratch, [&](const Softmax& x) LAMBDA {
+    write_column(x.tile, x.top, call.outputs[1]);
+    write_column(x.tile, first_class_at(x.tile, x.logits, x.top), call.outputs[2]);
+    return x.tail;
+  });
 }
 
 void error_log_odds(const Call& call, int64_t first, int64_t stop, Scratch& scratch) {

@@ -16,9 +16,10 @@ struct Distribution {
 struct Pair {
   Distribution p, q;
   Difference shift;  // from the logits' difference to d
+  Floats offset;     // q's log_sum less p's, to its own precision
   Mask valid;
 
-  INLINE Pair swapped() const { return {q, p, {-shift.rounded, -shift.error}, valid}; }
+  INLINE Pair swapped() const { return {q, p, {-shift.rounded, -shift.error}, -offset, valid}; }
 
   // d, with the rounding of both subtractions put back. It is not finite at a zero of either.
   INLINE Floats log_ratio(int64_t i) const {
@@ -53,6 +54,7 @@ INLINE Pair read_pair(const Tile& tile, const Input& p, const Input& q, Floats* 
   return {{logits_p, weights_p, top_p, share_p, log_sum_p},
           {logits_q, weights_q, top_q, share_q, log_sum_p + offset},
           {shift.rounded, shift.error + offset},
+          offset,
           is_finite(sum_p + sum_q)};
 }
 
@@ -97,8 +99,33 @@ struct Divergences {
   Floats kl, distance;
 };
 
+// By the textbook's sums, with no series. Their error is some 1e-7 (1 + |offset|) at any size.
+INLINE Divergences measure_far_apart(const Tile& tile, const Pair pair, Floats skew, Floats s,
+                                     Lookahead next) {
+  auto sums = sum_steps<2>(tile, [&](int64_t i, Floats* sum) LAMBDA {
+    next.fetch(i);
+    Floats a = pair.p.logits[i] - pair.p.top, b = pair.q.logits[i] - pair.q.top;
+    Mask absent = a == -kInf;
+    sum[0] += absent ? Floats{} : pair.p.weights[i] * (a - b);
+    sum[1] += exp(skew * a + s * b);
+  });
+  return {sums.of[0] * pair.p.share + pair.offset,
+          s * pair.offset - log(sums.of[1] * pair.p.share)};
+}
+
+// Whether that error is below 1e-5 of both, and nothing has underflowed. KL is the larger.
+INLINE bool are_far_apart(const Divergences& found, Floats offset) {
+  Floats least = 0.04f * (1 + abs(offset));
+  return any((found.distance > least) & (found.distance < 50) & is_finite(found.kl));
+}
+
 INLINE Divergences measure(const Tile& tile, const Pair& pair, Floats skew, Floats s,
                            Lookahead next) {
+  // A wide tile is one row, which can skip the series without a change to any other's bits.
+  if (tile.is_wide() && any(min(skew, s) > 0.05f)) {
+    Divergences found = measure_far_apart(tile, pair, skew, s, next);
+    if (are_far_apart(found, pair.offset)) return found;
+  }
   auto [kl, coefficient, deficit] = sum_terms(tile, pair, s, next);
   // Expanding about the distribution with the larger exponent keeps the two phi terms apart.
   if (Mask swap = s > skew; any(swap)) {

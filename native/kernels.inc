@@ -6,9 +6,12 @@
 #include "divergences.inc"
 #include "confidence.inc"
 #include "means.inc"
+#include "tilt.inc"
+#include "probes.inc"
 // clang-format on
 
 constexpr NamedKernel kKernels[] = {
+    {"clipped_sums", clipped_sums},
     {"divergences", divergences},
     {"divergences_backward", divergences_backward},
     {"energy", energy},
@@ -17,7 +20,12 @@ constexpr NamedKernel kKernels[] = {
     {"expected_error", expected_error},
     {"gini", gini},
     {"least_confidence", least_confidence},
+    {"logit_margin", logit_margin},
     {"margin", margin},
     {"marginal", marginal},
     {"max_logit_pnorm", max_logit_pnorm},
+    {"peak", peak},
+    {"sigmoid_tails", sigmoid_tails},
+    {"softened_moments", softened_moments},
+    {"tilted_mean", tilted_mean},
 };

@@ -23,7 +23,7 @@ INLINE Floats mean_loss(const Tile& tile, const Input& reference, Floats* const*
 void marginal(const Call& call, int64_t first, int64_t stop, Scratch& scratch) {
   each_tile<3>(call.classes, first, stop, scratch, [&](Tile tile, Floats* const* arrays) LAMBDA {
     Floats* table = arrays[2];
-    read_table(tile, call.inputs[1], [&](int64_t i, Floats x) LAMBDA { table[i] = x; });
+    read_table(tile, call.inputs[1], table);
     Floats mean =
         mean_loss(tile, call.inputs[0], arrays, [&](int64_t i) LAMBDA { return table[i]; });
     write_column(tile, mean, call.outputs[0]);
@@ -34,12 +34,10 @@ void marginal(const Call& call, int64_t first, int64_t stop, Scratch& scratch) {
 void expected_error(const Call& call, int64_t first, int64_t stop, Scratch& scratch) {
   each_tile<3>(call.classes, first, stop, scratch, [&](Tile tile, Floats* const* arrays) LAMBDA {
     Floats *logits = arrays[2], top = read_logits(tile, call.inputs[1], logits);
-    Floats earliest = splat(kInf);
     auto missing = sum_steps<1>(tile, [&](int64_t i, Floats* sum) LAMBDA {
-      earliest = logits[i] == top ? min(tile.classes_at(i), earliest) : earliest;
       sum[0] += logits[i] != logits[i] ? splat(1) : Floats{};
     });
-    Floats predicted = -tile.largest(-earliest);
+    Floats predicted = first_class_at(tile, logits, top);
     Floats mean = mean_loss(tile, call.inputs[0], arrays, [&](int64_t i) LAMBDA {
       return tile.classes_at(i) == predicted ? Floats{} : splat(1);
     });

@@ -85,9 +85,15 @@ const NamedKernel* find_kernel(std::string_view name, int64_t set) {
   return nullptr;
 }
 
-Input as_input(const ffi::Buffer<ffi::F32>& buffer, ffi::Span<const int64_t> shape) {
+Format format_of(ffi::DataType type) {
+  if (type == ffi::DataType::BF16) return Format::kBfloat16;
+  return type == ffi::DataType::F16 ? Format::kFloat16 : Format::kFloat32;
+}
+
+Input as_input(const ffi::AnyBuffer& buffer, ffi::Span<const int64_t> shape) {
   auto own = buffer.dimensions();
-  Input input{buffer.typed_data(), buffer.typed_data() + buffer.element_count(), own.back(), {}};
+  int64_t count = buffer.element_count();
+  Input input{buffer.untyped_data(), format_of(buffer.element_type()), count, own.back(), {}};
   if (std::equal(own.begin(), own.end() - 1, shape.begin())) return input;
   for (int64_t axis = own.size() - 2, stride = own.back(); axis >= 0; stride *= own[axis--])
     input.axes.push_back({shape[axis], own[axis] == 1 ? 0 : stride});
@@ -118,7 +124,7 @@ ffi::Error map_rows(ffi::ThreadPool pool, std::string_view name, int64_t set,
 
   Call call;
   for (size_t i = 0; i < arguments.size(); ++i)
-    call.inputs.push_back(as_input(arguments.get<ffi::Buffer<ffi::F32>>(i).value(), shape));
+    call.inputs.push_back(as_input(arguments.get<ffi::AnyBuffer>(i).value(), shape));
   for (size_t i = 0; i < results.size(); ++i) {
     auto result = results.get<ffi::Buffer<ffi::F32>>(i).value();
     call.outputs.push_back(result->element_count() ? result->typed_data() : nullptr);

@@ -67,69 +67,121 @@ INLINE Sums<kSums> sum_steps(const Tile& tile, Add add) {
   return totals;
 }
 
-// The first `count` floats, or kLanes if that is fewer, and then -inf.
-INLINE Floats load(const float* from, int64_t count) {
-  Floats x;
+// How each format is stored, and how a vector of it becomes floats.
+struct Float32 {
+  using Value = float;
+  using Vector = Floats;
+  static constexpr Value kMinusInf = -kInf;
+  static INLINE Floats widened(Vector x) { return x; }
+};
+
+struct Bfloat16 {
+  using Value = uint16_t;
+  using Vector = Halves;
+  static constexpr Value kMinusInf = 0xff80;
+  static INLINE Floats widened(Vector x) { return Floats(__builtin_convertvector(x, Bits) << 16); }
+};
+
+struct Float16 {
+  using Value = uint16_t;
+  using Vector = Halves;
+  static constexpr Value kMinusInf = 0xfc00;
+  static INLINE Floats widened(Vector x) {
+    Bits bits = __builtin_convertvector(x, Bits);
+    Mask size = Mask(bits & 0x7fff);
+    // The exponent's bias rises by 112, or by 224 for infinity and NaN.
+    Mask normal = (size << 13) + (112 << 23);
+    normal = size >= 0x7c00 ? normal + (112 << 23) : normal;
+    Floats subnormal = __builtin_convertvector(size, Floats) * 0x1p-24f;
+    return Floats(Bits(size < 0x400 ? subnormal : Floats(normal)) | (bits & 0x8000) << 16);
+  }
+};
+
+// The first `count` values, or kLanes if that is fewer, and then -inf.
+template <typename Stored>
+INLINE Floats load(const typename Stored::Value* from, int64_t count) {
+  typename Stored::Vector x;
   if (count >= kLanes) {
     std::memcpy(&x, from, sizeof x);
-    return x;
+    return Stored::widened(x);
   }
-  float padded[kLanes];
-  for (int lane = 0; lane < kLanes; ++lane) padded[lane] = lane < count ? from[lane] : -kInf;
+  typename Stored::Value padded[kLanes];
+  for (int lane = 0; lane < kLanes; ++lane)
+    padded[lane] = lane < count ? from[lane] : Stored::kMinusInf;
   std::memcpy(&x, padded, sizeof x);
-  return x;
+  return Stored::widened(x);
 }
 
 // Calls keep(step, values) for each step of the tile. Lanes past the last class hold -inf.
-template <typename Keep>
-INLINE void read_table(const Tile& tile, const Input& table, Keep keep) {
+template <typename Stored, typename Keep>
+INLINE void read_stored(const Tile& tile, const Input& table, Keep keep) {
+  const auto* values = static_cast<const typename Stored::Value*>(table.data);
   if (tile.is_wide()) {
-    const float* row = table.row(tile.first);
+    const auto* row = values + table.start(tile.first);
     for (int64_t i = 0, classes = tile.classes; i < classes; i += kLanes)
-      keep(i / kLanes, load(row + i, classes - i));
+      keep(i / kLanes, load<Stored>(row + i, classes - i));
     return;
   }
-  const float* rows[kLanes];
-  for (int lane = 0; lane < kLanes; ++lane) rows[lane] = table.row(tile.row(lane));
-  for (int64_t start = 0; start < tile.classes; start += kLanes) {
+  int64_t starts[kLanes], count = table.count;
+  for (int lane = 0; lane < kLanes; ++lane) starts[lane] = table.start(tile.row(lane));
+  for (int64_t first = 0; first < tile.classes; first += kLanes) {
     Floats square[kLanes];
 #pragma GCC unroll 16
     for (int lane = 0; lane < kLanes; ++lane)
-      square[lane] = load(rows[lane] + start, table.end - (rows[lane] + start));
+      square[lane] = load<Stored>(values + starts[lane] + first, count - starts[lane] - first);
     transpose(square);
 #pragma GCC unroll 16
     for (int i = 0; i < kLanes; ++i)
-      if (start + i < tile.classes) keep(start + i, square[i]);
+      if (first + i < tile.classes) keep(first + i, square[i]);
   }
 }
 
-// Copies the tile's logits, with -inf for the least float, and returns each row's largest.
-INLINE Floats read_logits(const Tile& tile, const Input& logits, Floats* steps) {
+// Copies the tile's values with -inf for `mask`, and returns each lane's largest.
+template <typename Stored>
+__attribute__((noinline)) Floats copy_stored(Tile tile, const Input& table, float mask,
+                                             Floats* steps) {
   Floats top = splat(-kInf);
-  read_table(tile, logits, [&](int64_t step, Floats x) LAMBDA {
-    x = x == std::numeric_limits<float>::lowest() ? splat(-kInf) : x;
+  read_stored<Stored>(tile, table, [&](int64_t step, Floats x) LAMBDA {
+    x = x == mask ? splat(-kInf) : x;
     steps[step] = x;
     top = max(x, top);
   });
-  return tile.largest(top);
+  return top;
+}
+
+INLINE Floats copy_table(const Tile& tile, const Input& table, float mask, Floats* steps) {
+  if (table.format == Format::kFloat32) return copy_stored<Float32>(tile, table, mask, steps);
+  if (table.format == Format::kBfloat16) return copy_stored<Bfloat16>(tile, table, mask, steps);
+  return copy_stored<Float16>(tile, table, mask, steps);
+}
+
+INLINE void read_table(const Tile& tile, const Input& table, Floats* steps) {
+  copy_table(tile, table, -kInf, steps);
+}
+
+// Copies the tile's logits, with -inf for the least finite value, and returns each row's largest.
+INLINE Floats read_logits(const Tile& tile, const Input& logits, Floats* steps) {
+  return tile.largest(copy_table(tile, logits, logits.least(), steps));
 }
 
 // Fetches the next tile a step at a time, while this one is being worked on.
 struct Lookahead {
-  uintptr_t next;
+  uintptr_t next, step_bytes;
 
-  INLINE Lookahead(const Tile& tile, const Input& logits)
-      : next(uintptr_t(logits.row(tile.first) + tile.rows * tile.classes)) {}
+  INLINE Lookahead(const Tile& tile, const Input& table)
+      : next(uintptr_t(table.data) +
+             (table.start(tile.first) + tile.rows * tile.classes) * table.bytes_each()),
+        step_bytes(kLanes * table.bytes_each()) {}
   INLINE void fetch(int64_t step) const {
-    __builtin_prefetch(reinterpret_cast<const void*>(next + step * sizeof(Floats)), 0, 2);
+    __builtin_prefetch(reinterpret_cast<const void*>(next + step * step_bytes), 0, 2);
   }
 };
 
 INLINE Floats read_column(const Tile& tile, const Input& column) {
-  if (tile.is_wide() || column.is_one_row()) return splat(*column.row(tile.first));
+  if (tile.is_wide() || column.is_one_row()) return splat(column.one_float(tile.first));
   float values[kLanes];
-  for (int lane = 0; lane < kLanes; ++lane) values[lane] = *column.row(tile.row(lane));
-  return load(values, kLanes);
+  for (int lane = 0; lane < kLanes; ++lane) values[lane] = column.one_float(tile.row(lane));
+  return load<Float32>(values, kLanes);
 }
 
 INLINE void write_column(const Tile& tile, Floats values, float* column) {

@@ -78,17 +78,15 @@ def align(tables: Sequence[Array], settings: Sequence[Array]) -> list[Array]:
     return [*full, *(lax.broadcast_to_rank(x, full[0].ndim) if x.ndim else x for x in columns)]
 
 
-def rowwise(
-    fn: Callable[..., Array], streamed: Callable[..., Array] | None = None
-) -> Callable[..., Array]:
-    """`fn(*tables, axis)` as a compiled, blocked and differentiable function of its tables."""
+def rowwise(fn: RowFunction, streamed: RowFunction | None = None) -> RowFunction:
+    """`fn(*tables, *settings, axis)` as a compiled, blocked and differentiable function."""
 
     @jax.custom_jvp
-    def mapped(tables: tuple[Array, ...]) -> Array:
-        return map_rows(fn, tables, (), streamed)
+    def mapped(tables: tuple[Array, ...], settings: tuple[Array, ...]) -> PyTree:
+        return map_rows(fn, tables, settings, streamed)
 
-    mapped.defjvp(lambda x, dx: jax.jvp(lambda tables: whole_rows(fn, tables, ()), x, dx))
-    return jax.jit(lambda *tables: mapped(tables))
+    mapped.defjvp(lambda x, dx: jax.jvp(functools.partial(whole_rows, fn), x, dx))
+    return jax.jit(lambda *tables, settings=(): mapped(tables, settings))
 
 
 def _as_column(setting: Array) -> Array:

@@ -8,19 +8,17 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreject._core import blocks, kernel, sharding
-from jaxreject._core.numerics import excess, growth, softmax_parts, split_near, unmasked
+from jaxreject._core.numerics import excess, growth, softmax_parts
 
 _LOG_2 = math.log(2)
 
 
 def _differences(p: Array, q: Array, *, axis: int) -> Array:
     """Each class's probability under q less that under p, to its own precision."""
-    p, q = unmasked(p), unmasked(q)
-    row = kernel.row_totals(p, q, jnp.ones((), p.dtype), jnp.zeros((), p.dtype), axis=axis)
-    prob_p, prob_q = jnp.exp(p - row.top_p - row.log_sum_p), jnp.exp(q - row.top_q - row.log_sum_q)
-    change = growth(prob_p, prob_q, kernel.log_ratio(p, q, row.top_p, row.top_q, row.offset))
+    at = kernel.point_of_block(p, q, axis)
+    change = growth(at.prob_p, at.prob_q, at.d)
     # They sum to 0 but for the offset's rounding, which matters here at first order.
-    return change - prob_q * change.sum(axis, keepdims=True)
+    return change - at.prob_q * change.sum(axis, keepdims=True)
 
 
 @jax.custom_jvp
@@ -59,24 +57,27 @@ def _halves(at: kernel.Point, axis: int) -> tuple[_Half, _Half]:
     is_common = at.common & jnp.isfinite(at.d)
     d = jnp.where(is_common, at.d, 0)
 
-    def half(prob: Array, d: Array) -> _Half:
-        near, small = split_near(d)
-        close = jnp.log1p(jnp.expm1(small) / 2)
-        log_ratio = jnp.where(near, close, jax.nn.softplus(d) - _LOG_2)
+    # m is the larger side times e^drop. The smaller side's log-ratio follows with no cancelling.
+    is_q_larger = d > 0
+    distance = jnp.where(is_q_larger, d, -d)
+    drop = jnp.log1p(jnp.expm1(-distance) / 2)
+
+    def half(prob: Array, is_larger: Array) -> _Half:
+        log_ratio = jnp.where(is_larger, drop, drop + distance)
         # Off the common support, either the other distribution is 0, or this one's term is.
         log_ratio = jnp.where(is_common, log_ratio, -_LOG_2)
         kl = excess(prob, mean, log_ratio).sum(axis, keepdims=True)
         return _Half(prob=prob, log_ratio=log_ratio, kl=kl)
 
-    return half(at.prob_p, d), half(at.prob_q, -d)
+    return half(at.prob_p, ~is_q_larger), half(at.prob_q, is_q_larger)
 
 
 @jax.custom_jvp
 def jensen_shannon(p: Array, q: Array) -> Array:
     def of_rows(p: Array, q: Array, *, axis: int) -> Array:
-        row = kernel.row_totals(p, q, jnp.ones((), p.dtype), jnp.zeros((), p.dtype), axis=axis)
-        own, other = _halves(kernel.point(p, q, row), axis)
-        return jnp.where(jnp.isnan(row.kl), jnp.nan, jnp.minimum((own.kl + other.kl) / 2, _LOG_2))
+        own, other = _halves(kernel.point_of_block(p, q, axis), axis)
+        divergence = (own.kl + other.kl) / 2
+        return jnp.where(divergence > _LOG_2, _LOG_2, divergence)
 
     return sharding.varying_like(blocks.map_rows(of_rows, (p, q), ()), lambda: (p, q))
 

@@ -174,14 +174,14 @@ def totals(p: Array, q: Array, skew: Array, s: Array, skewed: bool = True) -> To
 
 def divergences(p: Array, q: Array, skew: Array, s: Array, skewed: bool = True) -> Sequence[Array]:
     """KL and Bhattacharyya as `totals` defines them, by the native kernel where that can run."""
-    tables, defined = tuple(map(unmasked_if_half, (p, q))), _defined(skewed)
-    return native.rowwise("divergences", defined, tables, (skew, s), results=2, has_backward=True)
+    defined = _defined(skewed)
+    return native.rowwise("divergences", defined, (p, q), (skew, s), results=2, has_backward=True)
 
 
 @functools.cache
 def _defined(skewed: bool) -> native.Definition:
     def definition(p: Array, q: Array, skew: Array, s: Array) -> tuple[Array, Array]:
-        sums = totals(p, q, skew, s, skewed)
+        sums = totals(unmasked_if_half(p), unmasked_if_half(q), skew, s, skewed)
         return sums.kl, sums.bhattacharyya
 
     return definition
@@ -226,6 +226,24 @@ def point(p: Array, q: Array, result: Totals) -> Point:
     # A cap that never binds makes the gradient in p use copies of its own.
     own_p = jnp.exp(jnp.minimum(log_p, 2))
     return Point(row, log_p, log_q, jnp.exp(log_p), jnp.exp(log_q), own_p, common, d)
+
+
+def point_of_block(p: Array, q: Array, axis: int) -> Point:
+    """For a function of `blocks.map_rows` that needs the log-ratios, and no derivative of them."""
+    p, q = unmasked(p), unmasked(q)
+    row = row_totals(p, q, jnp.ones((), p.dtype), jnp.zeros((), p.dtype), axis=axis)
+    log_p, log_q = p - row.top_p - row.log_sum_p, q - row.top_q - row.log_sum_q
+    prob_p = jnp.exp(log_p)
+    return Point(
+        row=row,
+        log_p=log_p,
+        log_q=log_q,
+        prob_p=prob_p,
+        prob_q=jnp.exp(log_q),
+        own_p=prob_p,
+        common=(p > -jnp.inf) & (q > -jnp.inf),
+        d=log_ratio(p, q, row.top_p, row.top_q, row.offset),
+    )
 
 
 def _kl_slopes(at: Point) -> _Slopes:

@@ -18,7 +18,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from jaxreject._core import library, sharding
-from jaxreject._core.numerics import working_dtype
+from jaxreject._core.numerics import is_half, working_dtype
 
 Definition = Callable[..., Sequence[Array]]
 # In a derivative rule: an array, or one of the stand-ins `ad.Zero` and `ad.UndefinedPrimal`.
@@ -52,13 +52,15 @@ def rowwise(
 ) -> Sequence[Array]:
     """`definition(*tables, *settings)`, by the kernel `name` where that can run.
 
-    Tables are [..., classes]. Each setting and each result has one value a row.
+    Tables are [..., classes], and those in half precision are read as they are. Each setting and
+    each result has one value a row.
     """
     if working_dtype(*tables) != np.float32 or not is_usable(*tables, *settings):
         return definition(*tables, *settings)
-    arrays = [*tables, *(x[..., None] for x in settings)]
+    arrays = [x if is_half(x) else x.astype(np.float32) for x in tables]
+    arrays += [x[..., None].astype(np.float32) for x in settings]
     rank = max(x.ndim for x in arrays)
-    arrays = [lax.broadcast_to_rank(x.astype(np.float32), rank) for x in arrays]
+    arrays = [lax.broadcast_to_rank(x, rank) for x in arrays]
     chosen = library.INSTRUCTION_SETS.index(library.choose()[0] or "")
     op = _row_op(name, definition, len(tables), results, chosen, has_backward)
     return [x[..., 0] for x in _call.bind(*sharding.varying_like(arrays, lambda: arrays), op=op)]
@@ -132,7 +134,7 @@ def _derivative(op: Op, moved: tuple[int, ...], classes: int) -> Op:
         point, given = full[:-results], full[-results:]
         _, back = jax.vjp(_in_terms_of(op.definition, moved, point), *(point[i] for i in moved))
         gradients = dict(zip(moved, back(given), strict=True))
-        return [gradients.get(i, point[i][..., :0]) for i in tables]
+        return [gradients.get(i, point[i][..., :0]).astype(np.float32) for i in tables]
 
     widths = tuple(classes if i in moved else 0 for i in tables)
     return Op(push, op.widths, transpose=op.backward._replace(definition=pull, widths=widths))
@@ -140,7 +142,11 @@ def _derivative(op: Op, moved: tuple[int, ...], classes: int) -> Op:
 
 def _shapes(*arrays: ShapedArray, op: Op) -> list[ShapedArray]:
     lead = _leading_shape(arrays)
-    return [arrays[0].update(shape=(*lead, width), weak_type=False) for width in op.widths]
+    dtype = np.float32 if is_half(arrays[0]) else arrays[0].dtype
+    return [
+        arrays[0].update(shape=(*lead, width), dtype=np.dtype(dtype), weak_type=False)
+        for width in op.widths
+    ]
 
 
 def _lower(
@@ -188,13 +194,14 @@ def _transpose(cotangents: Sequence[_Argument], *arrays: _Argument, op: Op) -> l
         first = len(arrays) - np.count_nonzero(op.transpose.widths)
         results = _call.bind(*arrays[:first], *cotangents, op=op.transpose)
         pulled = [x for x in results if x.shape[-1]]
-        gradients = {i: _summed_to(pulled[i - first], arrays[i].aval.shape) for i in unknown}
+        gradients = {i: _summed_to(pulled[i - first], arrays[i].aval) for i in unknown}
     return [gradients.get(i) for i in range(len(arrays))]
 
 
-def _summed_to(x: Array, shape: tuple[int, ...]) -> Array:
-    axes = tuple(axis for axis, size in enumerate(shape) if size != x.shape[axis])
-    return x.sum(axes, keepdims=True) if axes else x
+def _summed_to(x: Array, like: ShapedArray) -> Array:
+    axes = tuple(axis for axis, size in enumerate(like.shape) if size != x.shape[axis])
+    total = x.sum(axes, keepdims=True) if axes else x
+    return total.astype(like.dtype)
 
 
 @functools.partial(jax.jit, static_argnames="op")

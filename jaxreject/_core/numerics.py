@@ -57,9 +57,13 @@ def unmasked(logits: Array) -> Array:
     return jnp.where(logits == jnp.finfo(logits.dtype).min, -jnp.inf, logits)
 
 
+def is_half(x: Array | jax.core.ShapedArray) -> bool:
+    return x.dtype in (jnp.float16, jnp.bfloat16)
+
+
 def unmasked_if_half(logits: Array) -> Array:
     """Once a half-precision mask is widened it is the least value of no type."""
-    return unmasked(logits) if logits.dtype in (jnp.float16, jnp.bfloat16) else logits
+    return unmasked(logits) if is_half(logits) else logits
 
 
 def curvature(x: Array) -> Array:

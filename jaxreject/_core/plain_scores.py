@@ -66,9 +66,14 @@ def _confidence(formula: Callable[[Rest], Array]) -> Callable[[Array], Array]:
         rest = summed(logits, axis)
         return jnp.where(rest.valid, formula(rest), jnp.nan)
 
-    forms = (functools.partial(score, x) for x in (_rest, streaming.rest))
-    compiled = _compiled(formula.__name__, blocks.rowwise(*forms))
-    return jax.jit(lambda logits: compiled(unmasked_if_half(logits)))
+    return _of_logits(
+        formula.__name__, *(functools.partial(score, x) for x in (_rest, streaming.rest))
+    )
+
+
+def _of_logits(name: str, *forms: Callable[..., Array]) -> Callable[[Array], Array]:
+    blocked = blocks.rowwise(*forms)
+    return jax.jit(_compiled(name, lambda logits: blocked(unmasked_if_half(logits))))
 
 
 @_confidence
@@ -101,7 +106,7 @@ def margin(rest: Rest) -> Array:
     return (rest.tail + rest.second) / (1 + rest.tail)
 
 
-@blocks.rowwise
+@functools.partial(_of_logits, "logit_margin")
 def logit_margin(logits: Array, axis: int) -> Array:
     parts = softmax_parts(logits, axis)
     return parts.or_nan(jnp.where(parts.is_top, -jnp.inf, parts.gaps).max(axis, keepdims=True))

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreject._core import blocks
+from jaxreject._core import blocks, native
 from jaxreject._core.numerics import (
     curvature,
     excess,
@@ -47,9 +47,13 @@ def _tilted_mean(logits: Array, loss: Array, lam: Array, *, axis: int) -> Array:
     return parts.or_nan(jnp.where(missing, jnp.nan, jnp.where(jnp.isinf(least), least, refined)))
 
 
+def _definition(logits: Array, loss: Array, lam: Array) -> tuple[Array]:
+    return (blocks.map_rows(_tilted_mean, (logits, loss), (lam,)),)
+
+
 @jax.custom_jvp
 def tilted_mean(logits: Array, loss: Array, lam: Array) -> Array:
-    return blocks.map_rows(_tilted_mean, (logits, loss), (lam,))
+    return native.rowwise("tilted_mean", _definition, (logits, loss), (lam,))[0]
 
 
 @tilted_mean.defjvp

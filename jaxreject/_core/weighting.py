@@ -1,7 +1,7 @@
 """Weights on rows. Their scale means nothing, and a row of weight 0 is absent."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -86,6 +86,20 @@ def times(weights: Array | None, x: Array) -> Array:
         return x
     weights = weights.astype(x.dtype)
     return weights * jnp.where(weights == 0, 0, x)
+
+
+def totals(masks: Sequence[Array], weights: Array | None, dtype: np.dtype) -> list[Array]:
+    """The weight of the rows in each mask."""
+    if weights is not None:
+        return [jnp.where(mask, weights.astype(dtype), 0).sum() for mask in masks]
+    # Counted in one reduction, since XLA would first store each mask for a sum of its own.
+    ones = tuple(x.astype(jnp.int32) for x in masks)
+    counts = lax.reduce(ones, (np.int32(0),) * len(ones), _added, tuple(range(masks[0].ndim)))
+    return [x.astype(dtype) for x in counts]
+
+
+def _added(one: tuple[Array, ...], other: tuple[Array, ...]) -> tuple[Array, ...]:
+    return tuple(map(jnp.add, one, other))
 
 
 def is_broken(weights: Array | None) -> Array | bool:

@@ -33,7 +33,7 @@ def fit(log_p: Array, loss: Array, lam: Array, divergence: Divergence) -> Anchor
             near, jnp.log1p(growth(jnp.exp(log_p), jnp.exp(log_p + u), u).sum()), rough
         )
 
-    v = roots.increasing_root(log_mass, -jnp.ones_like(top), 1 - top)
+    v = roots.increasing_root(log_mass, jnp.zeros_like(top), -jnp.ones_like(top), 1 - top)
     return Anchor(least, v, least + lam * expm1_over(jnp.asarray(alpha, v.dtype) - 1, v), cell)
 
 

@@ -1,6 +1,5 @@
 """Newton's method in every cell at once, with Q kept at mass 1."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -109,45 +108,14 @@ def _next_cells(problem: Problem, floor: Floor, now: _State) -> Array:
         # Where the gradient has overflowed, the cell is too far from a ratio of 1.
         return jnp.clip(now.u + jnp.where(usable, move, -now.u / 2), low, high)
 
-    def log_mass_and_slope(best_step: Array) -> tuple[Array, Array]:
+    size = (jnp.exp(problem.log_p + now.u) * (1 + jnp.abs(now.u))).sum()
+    info = jnp.finfo(size.dtype)
+
+    def log_mass(best_step: Array) -> roots.Probe:
         u = cells(best_step)
         q = jnp.where(floor.is_zero & (u <= floor.u), 0, jnp.exp(problem.log_p + u))
         response = jnp.where(usable & (low < u) & (u < high), stiffness / now.stiffness, 0)
-        return jnp.log(q.sum()), (q * response).sum() / q.sum()
+        slope = (q * response).sum() / q.sum()
+        return roots.Probe(value=jnp.log(q.sum()), slope=slope, tolerance=2 * info.eps * size)
 
-    size = (jnp.exp(problem.log_p + now.u) * (1 + jnp.abs(now.u))).sum()
-    return cells(_root(log_mass_and_slope, 2 * jnp.finfo(size.dtype).eps * size))
-
-
-class _Search(NamedTuple):
-    x: Array
-    value: Array
-    slope: Array
-    last_value: Array
-    low: Array
-    high: Array
-    steps: Array
-
-
-def _root(fn: Callable[[Array], tuple[Array, Array]], tol: Array) -> Array:
-    """The root of a rising function that gives its value and slope: Newton's, within a bracket."""
-
-    def visit(x: Array, last_value: Array, low: Array, high: Array, steps: Array) -> _Search:
-        value, slope = fn(x)
-        low, high = jnp.where(value < 0, x, low), jnp.where(value < 0, high, x)
-        return _Search(x, value, slope, last_value, low, high, steps)
-
-    def step(now: _Search) -> _Search:
-        x = now.x - now.value / now.slope
-        gaining = jnp.abs(now.value) < jnp.abs(now.last_value) / 2
-        trusted = (now.low < x) & (x < now.high) & gaining
-        x = jnp.where(trusted, x, roots.halfway(now.low, now.high))
-        return visit(x, jnp.where(trusted, now.value, jnp.inf), now.low, now.high, now.steps + 1)
-
-    def unfinished(now: _Search) -> Array:
-        room = roots.halfway(now.low, now.high) > now.low
-        return (jnp.abs(now.value) > tol) & room & (now.steps < 16 * tol.dtype.itemsize)
-
-    far = jnp.full_like(tol, jnp.finfo(tol.dtype).max)
-    first = visit(jnp.zeros_like(tol), far, -far, far, jnp.zeros((), jnp.int32))
-    return lax.while_loop(unfinished, step, sharding.varying_like(first, lambda: first)).x
+    return cells(roots.newton(log_mass, jnp.zeros_like(size), info.min, info.max))

@@ -53,6 +53,8 @@ def _solve(log_p: Array, loss: Array, radius: Array) -> tuple[Array, Array, Arra
     least, most = (-logsumexp(jnp.where(x, log_p, -jnp.inf)) for x in (live, live & (gap == 0)))
     least = jnp.where((live | (log_p == -jnp.inf)).all(), 0, least)
     info = jnp.finfo(loss.dtype)
-    lam = roots.increasing_root(slack, jnp.asarray(info.tiny), jnp.asarray(info.max))
+    lam = roots.increasing_root(
+        slack, jnp.ones_like(radius), jnp.asarray(info.tiny), jnp.asarray(info.max)
+    )
     valid = (least < radius) & (radius < most) & ~jnp.isnan(jnp.where(live, gap, 0)).any()
     return jnp.where(valid, lam, jnp.nan), least, most

@@ -5,9 +5,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxreject._core import checks, ranking, relaxing, sharding, weighting
+from jaxreject._core import checks, ranking, sharding, weighting
 from jaxreject._core.numerics import finite_or_zero, promote
-from jaxreject.metrics._risks import rejection_risk
+from jaxreject.metrics import _soft_system
 
 _WIDTH, _LEAST_TEMPERATURE = 5.0, 0.05  # docs/experiments.md has the trials behind these
 _SHIFT = 6  # terms of a harmonic sum that are added one by one, before its series is accurate
@@ -108,20 +108,31 @@ def _default_temperature(score: Array, weights: Array | None) -> Array:
     return jnp.maximum(_WIDTH / rows, _LEAST_TEMPERATURE)
 
 
-def _standardised(score: Array, weights: Array | None) -> Array:
-    """The finite scores with mean 0 and variance 1, or all 0 if they are equal."""
-    mass = jnp.isfinite(score).astype(score.dtype)
-    mass = mass if weights is None else mass * weights.astype(score.dtype)
-    share, values = mass / jnp.where(mass.any(), mass.sum(), 1), finite_or_zero(score)
-    # One score is taken off and the range divided out first, so any origin and unit will do.
-    fixed = lax.stop_gradient(jnp.where(mass > 0, values, -jnp.inf))
-    values = jnp.where(mass > 0, values / 2 - finite_or_zero(fixed.max()) / 2, 0)
-    span = lax.stop_gradient(jnp.abs(values).max())
+def _rescaled(score: Array, weights: Array | None) -> tuple[Array, Array]:
+    """The finite scores about their mean and within a range of 1; and their deviation, or else 1.
+
+    No metric here depends on the origin or the unit, so neither of those needs a gradient.
+    """
+    is_finite = jnp.isfinite(score)
+    counts = is_finite if weights is None else is_finite & (weights > 0)
+    (mass,) = weighting.totals([counts], weights, score.dtype)
+
+    def mean(x: Array) -> Array:
+        return weighting.times(weights, x).sum() / jnp.where(mass > 0, mass, 1)
+
+    origin = finite_or_zero(jnp.where(counts, lax.stop_gradient(score), -jnp.inf).max())
+    values = jnp.where(counts, finite_or_zero(score) / 2 - origin / 2, 0)
+    span = -lax.stop_gradient(values).min()
     values /= jnp.where(span > 0, span, 1)
-    values -= (share * values).sum()
-    variance = (share * values**2).sum()
-    scaled = values * lax.rsqrt(jnp.where(variance > 0, variance, 1))
-    return jnp.where(jnp.isfinite(score), scaled, score)
+    values = jnp.where(counts, values - lax.stop_gradient(mean(values)), 0)
+    variance = mean(values**2) - mean(values) ** 2
+    return jnp.where(is_finite, values, score), jnp.sqrt(jnp.where(variance > 0, variance, 1))
+
+
+def _in_units(temperature: Array, deviation: Array) -> Array:
+    """Those of the rescaled scores. Below the floor, its derivative's square would overflow."""
+    floor = jnp.finfo(deviation.dtype).tiny ** 0.5
+    return jnp.maximum(temperature.astype(deviation.dtype) * deviation, floor)
 
 
 @jax.jit
@@ -134,12 +145,16 @@ def _soft_deferral_risk(
     weights: Array | None,
 ) -> Array:
     score, loss, expert_loss = promote(score, loss, expert_loss)
-    score = _standardised(score, weights)
-    threshold = relaxing.threshold(score, coverage, temperature, weights)
-    deferred = relaxing.rejected(score, threshold, temperature)
-    models_part = rejection_risk(deferred, loss, 0.0, weights=weights)
-    experts_part = rejection_risk(1 - deferred, expert_loss, 0.0, weights=weights)
-    return jnp.where(jnp.isnan(threshold), jnp.nan, models_part + experts_part)
+    score, deviation = _rescaled(score, weights)
+    system = _soft_system.System(
+        score=score,
+        loss=loss,
+        expert_loss=expert_loss,
+        coverage=coverage.astype(score.dtype),
+        temperature=_in_units(temperature, deviation),
+        weights=weights,
+    )
+    return _soft_system.risk(system)
 
 
 @jax.jit
@@ -149,12 +164,13 @@ def _soft_aurc(score: Array, loss: Array, temperature: Array, weights: Array | N
         weights = weighting.like(sharding.replicated(weights), loss)
     ranked = ranking.rank(score, weights)
     mass = jnp.ones_like(loss) if weights is None else ranking.in_order(ranked, weights)
-    score = ranking.in_order(ranked, _standardised(score, weights))
+    score, deviation = _rescaled(score, weights)
+    score = ranking.in_order(ranked, score)
     present = (mass != 0).astype(mass.dtype)
     own = jnp.stack([present, mass, mass * ranking.in_order(ranked, loss)], -1)
 
     # Each row's tie is what reaches it from either side, and both sides count the row itself.
-    link = _links(score, mass != 0, ranked, temperature)
+    link = _links(score, mass != 0, ranked, _in_units(temperature, deviation))
     earlier = _decayed(link, own)
     later = _decayed(jnp.roll(link, -1)[::-1], own[::-1])[::-1]
     count, tied_mass, tied_loss = jnp.where(mass[:, None] == 0, 1, earlier + later - own).T

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxreject._core import checks
-from jaxreject._core.numerics import promote, softmax_parts
+from jaxreject._core import checks, peaks
+from jaxreject._core.numerics import promote
+from jaxreject.speculative import _drawing
 
 
 class Verified(NamedTuple):
@@ -92,18 +93,23 @@ def _refuse(faults: _Faults) -> None:
 
 @jax.jit
 def _accept(target: Array, logits: Array, draft: Array, key: Array) -> tuple[Verified, _Faults]:
-    wanted, drafted = map(softmax_parts, lax.stop_gradient(promote(target, logits)))
+    # Until the position of the new token is known, only each row's normaliser is computed.
+    target, logits = lax.stop_gradient(promote(target, logits))
+    if not draft.shape[-1]:  # a place that is never read, so that there is one to look up
+        logits = jnp.zeros_like(target)
+    wanted, drafted = peaks.of(target), peaks.of(logits)
 
-    def longer(x: Array, fill: ArrayLike, axis: int = -1) -> Array:
+    def longer(x: Array, fill: ArrayLike) -> Array:
         """With a place after the last draft."""
-        return jnp.pad(x, [(0, i == axis) for i in range(-x.ndim, 0)], constant_values=fill)
+        padding = [(0, 0)] * (x.ndim - 1) + [(0, target.shape[-2] - x.shape[-1])]
+        return jnp.pad(x, padding, constant_values=fill)
 
     # The place after the last draft is padding too. A traced draft that is no token has become NaN.
     is_number = longer(draft == draft, True)
     draft = longer(jnp.nan_to_num(draft).astype(jnp.int32), -1)
     is_padding = draft == -1
-    log_pi, log_q = wanted.log_probs, longer(drafted.log_probs, -jnp.inf, -2)
-    own, other = (jnp.take_along_axis(x, draft[..., None], -1)[..., 0] for x in (log_pi, log_q))
+    own = _log_prob(target, wanted, draft)
+    other = longer(_log_prob(logits, drafted, draft[..., : logits.shape[-2]]), -jnp.inf)
 
     is_impossible = ~is_padding & (other == -jnp.inf)
     is_before_a_token = lax.cummax(jnp.int32(~is_padding), draft.ndim - 1, reverse=True) == 1
@@ -112,14 +118,14 @@ def _accept(target: Array, logits: Array, draft: Array, key: Array) -> tuple[Ver
     valid = wanted.valid[..., 0] & jnp.where(is_padding, ~is_gap, is_drawn)
 
     keeping, drawing = jax.random.split(key)
-    kept = jnp.log(jax.random.uniform(keeping, own.shape, own.dtype)) < own - other
-    accepted = (kept & valid & ~is_padding).argmin(-1).astype(jnp.int32)
+    is_kept = _drawing.happens(own - other, keeping)
+    accepted = (is_kept & valid & ~is_padding).argmin(-1).astype(jnp.int32)
 
     at = accepted[..., None]
-    log_pi, log_q = (jnp.take_along_axis(x, at[..., None], -2)[..., 0, :] for x in (log_pi, log_q))
+    log_pi, log_q = _log_probs_at(target, wanted, at), _log_probs_at(logits, drafted, at)
     # Where nothing was drafted, all of the target is what remains.
     log_q = jnp.where(jnp.take_along_axis(is_padding, at, -1), -jnp.inf, log_q)
-    new = _from_the_rest(log_pi, log_q, drawing)[..., None]
+    new = _drawing.from_the_rest(log_pi, log_q, drawing)[..., None]
 
     place = lax.broadcasted_iota(jnp.int32, draft.shape, draft.ndim - 1)
     tokens = jnp.where(place < at, draft, jnp.where((place == at) & valid, new, -1))
@@ -127,11 +133,15 @@ def _accept(target: Array, logits: Array, draft: Array, key: Array) -> tuple[Ver
     return Verified(tokens=tokens, accepted=accepted), faults
 
 
-def _from_the_rest(log_pi: Array, log_q: Array, key: Array) -> Array:
-    """A token drawn in proportion to the positive part of pi - q."""
-    rest = jnp.where(log_pi > log_q, log_pi + jnp.log(-jnp.expm1(log_q - log_pi)), -jnp.inf)
-    # Rounding can reject a draft where the two are equal and nothing remains.
-    rest = jnp.where((rest > -jnp.inf).any(-1, keepdims=True), rest, log_pi)
-    # In `shard_map`, `categorical` refuses a key that does not vary just as the logits do.
-    noise = jax.random.gumbel(key, rest.shape, rest.dtype, mode="high")
-    return (rest + noise).argmax(-1).astype(jnp.int32)
+def _log_prob(logits: Array, peak: peaks.Peak, tokens: Array) -> Array:
+    """Of one token at each position."""
+    return peak.log_probs(jnp.take_along_axis(logits, tokens[..., None], -1))[..., 0]
+
+
+def _log_probs_at(logits: Array, peak: peaks.Peak, position: Array) -> Array:
+    """Of every word, at one position of each text; or at the last, if there is no such."""
+
+    def picked(x: Array) -> Array:
+        return jnp.take_along_axis(x, position[..., None], -2, mode="clip")[..., 0, :]
+
+    return peaks.Peak(*map(picked, peak)).log_probs(picked(logits))

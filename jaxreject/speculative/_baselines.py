@@ -6,8 +6,8 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxreject import divergences, scores
-from jaxreject._core import blocks, checks
-from jaxreject._core.numerics import finite_or_zero, promote, softmax_parts
+from jaxreject._core import blocks, checks, peaks
+from jaxreject._core.numerics import finite_or_zero, promote
 
 
 def diff(reference: ArrayLike, logits: ArrayLike) -> Array:
@@ -113,14 +113,14 @@ def mixture(reference: ArrayLike, logits: ArrayLike, share: ArrayLike) -> Array:
 def _defer(reference: Array, logits: Array, score: Array, threshold: Array) -> Array:
     reference, logits = blocks.align((reference, logits), ())
     kept = jnp.less(*(jnp.broadcast_to(x, logits.shape[:-1]) for x in (score, threshold)))
-    chosen = softmax_parts(jnp.where(kept[..., None], logits, reference))
+    chosen = peaks.softmax(jnp.where(kept[..., None], logits, reference))
     return chosen.or_nan(chosen.log_probs)
 
 
 @jax.jit
 def _mixture(reference: Array, logits: Array, share: Array) -> Array:
     reference, logits, share = blocks.align((reference, logits), (share,))
-    large, small = softmax_parts(reference), softmax_parts(logits)
+    large, small = peaks.softmax(reference), peaks.softmax(logits)
     parts = (large.log_probs, share), (small.log_probs, 1 - share)
     top = lax.stop_gradient(jnp.maximum(*(jnp.where(w > 0, x, -jnp.inf) for x, w in parts)))
     # A side with no share may be far the larger, and must not overflow.

@@ -6,10 +6,9 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxreject import divergences
-from jaxreject._core import blocks, checks, roots, sharding, weighting
-from jaxreject._core.numerics import finite_or_zero, softmax_parts
-
-_VANISHED = -100.0  # a log m below which the tokens that it bounds have as good as no mass in p
+from jaxreject._core import blocks, checks, peaks, roots, sharding, weighting
+from jaxreject._core.numerics import finite_or_zero
+from jaxreject.speculative import _clip
 
 
 def ideal(reference: ArrayLike, logits: ArrayLike, price: ArrayLike) -> Array:
@@ -40,7 +39,7 @@ def ideal(reference: ArrayLike, logits: ArrayLike, price: ArrayLike) -> Array:
     """
     reference, logits = checks.tables(reference=reference, logits=logits)
     rows = checks.leading_shape(reference, logits)
-    return _ideal(
+    return _clip.target(
         reference, logits, checks.per_row("price", checks.non_negative("price", price), rows)
     )
 
@@ -76,54 +75,6 @@ def price_for_rate(
 
 
 @jax.jit
-def _ideal(reference: Array, logits: Array, price: Array) -> Array:
-    reference, logits, price = blocks.align((reference, logits), (price,))
-    large, small = softmax_parts(reference), softmax_parts(logits)
-    log_p, log_q = large.log_probs, small.log_probs
-    p, q = jnp.exp(log_p), jnp.exp(log_q)
-
-    def clipped(log_m: Array) -> tuple[Array, Array, Array, Array]:
-        """log q within its bounds; where it was above them; and the mass taken off and put on."""
-        total = jnp.exp(log_m) + price
-        low, high = log_p - jnp.log(total), log_p - log_m
-        raised, lowered = log_q < low, log_q > high
-        bounded = jnp.where(lowered, high, jnp.where(raised, low, log_q))
-        off = jnp.where(lowered, q - jnp.exp(jnp.minimum(high, 0)), 0).sum(-1, keepdims=True)
-        on = jnp.where(raised, p / total - q, 0).sum(-1, keepdims=True)
-        return bounded, lowered, off, on
-
-    def surplus(log_m: Array) -> Array:
-        off, on = clipped(log_m)[2:]
-        return off - on
-
-    zero = jnp.zeros_like(large.tail + small.tail)
-    # With a low price m is near 1. The floor keeps the search away from a division by 0.
-    floor = jnp.log(jnp.maximum(1 - lax.stop_gradient(price), 0) / 2) + zero
-    ends = jnp.maximum(floor, jnp.finfo(zero.dtype).min), zero
-    _, root = roots.bracket(lambda x: lax.stop_gradient(surplus(x)) >= 0, *ends)
-    # Where q is within the bounds for a range of m, the root that was found lies on a kink.
-    ratio = jnp.exp(lax.stop_gradient(log_p - log_q))
-    untouched = jnp.nanmax(ratio, -1, keepdims=True) < jnp.nanmin(ratio, -1, keepdims=True) + price
-    vanished = root < _VANISHED
-    unsolved = vanished | untouched
-    log_m = jnp.where(unsolved, root, roots.implicit(surplus, jnp.where(unsolved, 0, root)))
-    bounded, lowered, off, on = clipped(log_m)
-
-    # There no float is the root, so what was taken off beyond need is given back.
-    has_spare = vanished & ~untouched & ((off > on) | (on == 0))
-    divisor = jnp.where(has_spare & (off > on), off, 1)
-    is_tiny = divisor < jnp.finfo(divisor.dtype).tiny ** 0.5  # its gradient would divide by 0
-    share = jnp.where(is_tiny, lax.stop_gradient(on / divisor), on / jnp.where(is_tiny, 1, divisor))
-    needed = jnp.where(has_spare, share, 0)
-    given_back = log_q + jnp.log1p(
-        needed * jnp.expm1(jnp.where(lowered, bounded - finite_or_zero(log_q), 0))
-    )
-    bounded = jnp.where(untouched, log_q, jnp.where(has_spare & lowered, given_back, bounded))
-    target = softmax_parts(bounded).log_probs
-    return jnp.where(large.valid & small.valid & ~jnp.isnan(price), target, jnp.nan)
-
-
-@jax.jit
 def _price(reference: Array, logits: Array, rate: Array, weights: Array | None) -> Array:
     reference, logits, weights = jax.tree.map(sharding.replicated, (reference, logits, weights))
     reference, logits = (x.reshape(-1, x.shape[-1]) for x in blocks.align((reference, logits), ()))
@@ -132,7 +83,7 @@ def _price(reference: Array, logits: Array, rate: Array, weights: Array | None) 
     share, rate = share / share.sum(), rate.astype(logits.dtype)
 
     # In order of p / q, what a bound moves is a difference of two running totals.
-    log_p, log_q = (softmax_parts(lax.stop_gradient(x)).log_probs for x in (reference, logits))
+    log_p, log_q = (peaks.softmax(lax.stop_gradient(x)).log_probs for x in (reference, logits))
     ratio = jnp.where(log_p == -jnp.inf, 0, jnp.exp(log_p - log_q))
     ratio, p, q = lax.sort((ratio, jnp.exp(log_p), jnp.exp(log_q)), num_keys=1)
     below = jnp.pad(jnp.stack([p, q], -1).cumsum(1), ((0, 0), (1, 0), (0, 0)))
@@ -153,7 +104,7 @@ def _price(reference: Array, logits: Array, rate: Array, weights: Array | None) 
         return (lax.stop_gradient(share) * moved(above, ratio, m + price)).sum() <= rate
 
     def excess(price: Array) -> Array:
-        rejected = divergences.total_variation(_ideal(reference, logits, price), logits)
+        rejected = divergences.total_variation(_clip.target(reference, logits, price), logits)
         return (share * rejected).sum() - rate
 
     lossless = (share * divergences.total_variation(reference, logits)).sum()

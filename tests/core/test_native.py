@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from jaxreject import divergences, metrics, scores
-from jaxreject._core import library, ranking
+from jaxreject import divergences, losses, metrics, rejectors, scores, speculative
+from jaxreject._core import library, ranking, relaxing, softening
 
 SETS = library.load().sets
 REQUIRED = os.environ.get(library.VARIABLE) == "native"
@@ -50,6 +50,11 @@ def everything(p, q, loss, skew, lam):
         "skewed": divergences.bhattacharyya(p, q, skew),
         "bhattacharyya": scores.bhattacharyya(p, q, lam),
         "marginal": scores.marginal(p, loss),
+        "joint": scores.joint(p, loss, lam),
+        "logit_margin": scores.logit_margin(p),
+        "log_loss": losses.log_loss(p)[:, 0],
+        "prediction": rejectors.predict(p, False),
+        "softened": softening.moments(p, lam)[0],
         "expected_error": scores.expected_error(p, q),
         "pnorm": jnp.stack([scores.max_logit_pnorm(q, x) for x in (0.5, 2.0, 40.0)], -1),
         "gradient": jnp.stack(jax.grad(total, (0, 1))(p, q), 1),
@@ -96,6 +101,55 @@ def test_a_row_has_the_same_bits_among_any_others(chosen, classes):
     together = compiled(chosen)(*(x[rows] for x in sample(classes)))
     for name in alone:
         assert_array_equal(together[name], np.asarray(alone[name])[rows], err_msg=name)
+
+
+@set_in_use
+@pytest.mark.parametrize("classes", [2, 17, 1001])
+def test_the_clip_matches_its_definition(chosen, classes):
+    p, q, *_ = sample(classes)
+    price = np.float32(np.random.default_rng(0).choice([0, 0.01, 0.5, 1, 30, np.inf], ROWS))
+    found, expected = (compiled(x, speculative.ideal)(p, q, price) for x in (chosen, "jax"))
+    assert_allclose(np.exp(found), np.exp(expected), rtol=1e-4, atol=1e-7)
+
+
+@set_in_use
+@pytest.mark.parametrize("temperature", [1e-6, 0.1])
+def test_the_soft_threshold_matches_its_definition(chosen, temperature):
+    rng = np.random.default_rng(0)
+    score = np.float32(rng.choice([-np.inf, np.inf, np.nan, *rng.normal(size=30)], 20_001))
+    given = (
+        score,
+        np.float32(0.4),
+        np.float32(temperature),
+        np.float32(rng.integers(3, size=20_001)),
+    )
+    found, expected = (compiled(x, relaxing.threshold)(*given) for x in (chosen, "jax"))
+    assert_allclose(found, expected, rtol=1e-5)
+
+
+@set_in_use
+@pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16])
+@pytest.mark.parametrize("classes", [2, 256])
+def test_every_half_precision_value_is_read_as_it_is(chosen, dtype, classes):
+    every = np.arange(2**16, dtype=np.uint16).view(dtype)
+    halves = np.zeros((2**16, classes), dtype)
+    halves[:, -1] = every
+    with np.errstate(invalid="ignore"):
+        widened = np.where(halves == jnp.finfo(dtype).min, -np.inf, np.float32(halves))
+
+    def results(logits):
+        return scores.logit_margin(logits), divergences.kl(jnp.zeros(classes, dtype), logits)
+
+    assert_array_equal(*(compiled(chosen, results)(x) for x in (halves, np.float32(widened))))
+
+
+@set_in_use
+def test_a_half_precision_gradient_is_the_rounded_float32_one(chosen):
+    p, q = (jnp.asarray(x, jnp.bfloat16) for x in sample(17)[:2])
+    p, q = p[50:], q[50:]
+    found = compiled(chosen, jax.grad(both, (0, 1)))(p, q)
+    expected = compiled(chosen, jax.grad(both, (0, 1)))(jnp.float32(p), jnp.float32(q))
+    assert_array_equal(jnp.stack(found), jnp.stack(expected).astype(jnp.bfloat16))
 
 
 @needs_native

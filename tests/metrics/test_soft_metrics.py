@@ -96,4 +96,35 @@ def test_the_default_temperature_follows_the_rows_that_are_present(rows, tempera
     present = np.arange(600) < rows
     for metric, more in (metrics.soft_deferral_risk, (expert, 0.7)), (metrics.soft_aurc, ()):
         expected = metric(score, loss, *more, temperature, weights=present)
-        assert jax.jit(metric)(score, loss, *more, weights=present) == pytest.approx(expected, 1e-5)
+        assert jax.jit(metric)(score, loss, *more, weights=present) == pytest.approx(
+            float(expected)
+        )
+
+
+@pytest.mark.parametrize("is_weighted", [False, True])
+@pytest.mark.parametrize("temperature", [1e-3, 0.05, 3.0])
+def test_many_sorted_and_skewed_rows_give_scipys_risk_and_its_gradient(is_weighted, temperature):
+    rng = np.random.default_rng(0)
+    score = np.float32(np.sort(rng.lognormal(size=30_001)))
+    loss, expert = np.float32(rng.random((2, 30_001))) * [[1], [0.3]]
+    weights = np.float32(rng.integers(3, size=30_001) if is_weighted else np.ones(30_001))
+
+    def exact(score):
+        mean = np.average(score, weights=weights)
+        scaled = (score - mean) / np.average((score - mean) ** 2, weights=weights) ** 0.5
+
+        def deferred(cut):
+            return special.expit((scaled - cut) / temperature)
+
+        cut = optimize.brentq(lambda x: np.average(deferred(x), weights=weights) - 0.3, -50, 50)
+        return np.average(loss + deferred(cut) * (expert - loss), weights=weights)
+
+    def ours(score):
+        given = weights if is_weighted else None
+        return metrics.soft_deferral_risk(score, loss, expert, 0.7, temperature, weights=given)
+
+    value, gradient = jax.value_and_grad(ours)(score)
+    step = 1e-6 * np.sign(np.float64(gradient))
+    assert value == pytest.approx(exact(np.float64(score)), rel=1e-5)
+    slope = (exact(score + step) - exact(score - step)) / 2
+    assert np.float64(gradient) @ step == pytest.approx(slope, rel=1e-3)

@@ -9,6 +9,7 @@ import pytest
 from scipy import special, stats
 
 from jaxreject import speculative
+from jaxreject.speculative import _drawing
 
 WORDS, LENGTH, DRAWS = 3, 5, 40_000
 # Each model's logits for the next token, given the last two.
@@ -136,3 +137,47 @@ def test_shard_map_may_split_the_rows_or_the_keys(sharded):
     given = jnp.asarray(LARGE), jax.random.split(jax.random.key(0), 1)
     mapped = jax.shard_map(verify, mesh=mesh, in_specs=tuple(specs), out_specs=jax.P("x"))
     assert (jax.jit(mapped)(*given).tokens == verify(*given).tokens).all()
+
+
+def test_a_word_of_probability_1e_minus_9_has_that_chance_at_each_step(monkeypatch):
+    """Each draw is an exact Gumbel maximum, so its chances are the softmax of its input."""
+    chances, outcomes = [], iter([[0, 0], 3, 900 - 3 * 256])
+
+    def forced(log_weights, key):
+        chances.append(special.softmax(np.float64(log_weights), -1))
+        return jnp.array(next(outcomes))
+
+    # The small model is sure of word 0, and the large one leaves 1e-9 to word 900 and 3e-9 to 5.
+    target, logits = np.full((2, 2, 1000), -np.inf, np.float32)
+    target[:, [0, 5, 900]], logits[:, 0] = np.log([1, 3e-9, 1e-9]), 0
+    monkeypatch.setattr(_drawing, "_drawn", forced)
+    with jax.disable_jit(), np.errstate(invalid="ignore"):
+        tokens, _ = speculative.accept(target, logits[:1], [0], key=jax.random.key(0))
+    keeping, block, word = chances
+    assert tokens.tolist() == [900, -1]
+    assert keeping[0, 0] * block[3] * word[900 - 3 * 256] == pytest.approx(1e-9, rel=1e-5, abs=0)
+
+
+def test_the_noise_of_a_draw_resolves_a_chance_of_1e_minus_9(monkeypatch):
+    """One float32 uniform is a multiple of 2^-23, and so would the noise's upper tail be."""
+    noises, gumbel = [], jax.random.gumbel
+
+    def recorded(*given, **options):
+        noises.append(gumbel(*given, **options))
+        return noises[-1]
+
+    monkeypatch.setattr(jax.random, "gumbel", recorded)
+    _drawing._drawn(jnp.zeros(2**21), jax.random.key(0))
+    tail = -np.expm1(-np.exp(-np.sort(np.float64(noises[0]))[-200:]))
+    assert stats.kstest(tail * 2**23 % 1, "uniform").pvalue > 0.01
+
+
+def test_words_in_several_blocks_follow_the_target():
+    words = np.array([0, 255, 256, 600, 699])
+    target, logits = np.full((2, 1, 2, 700), -np.inf, np.float32)
+    wanted = np.array([0.1, 0.3, 0.2, 0.15, 0.25])
+    target[..., words], logits[..., 0] = np.log(wanted), 0
+    draft = np.zeros((20_000, 1), int)
+    tokens, _ = speculative.accept(target, logits[:, :1], draft, key=jax.random.key(0))
+    counts = np.bincount(tokens[:, 0], minlength=700)[words]
+    assert stats.chisquare(counts, 20_000 * wanted).pvalue > 0.01
