@@ -341,11 +341,20 @@ def _numbered_with(
         said = said | {"labels": xp.where(is_unread, 0, checks.array("labels", labels))}
     elif not is_unread.all():  # a labelled row's stands in, which adds no answer of its own
         stand_in = np.where(is_unread, is_unread.argmin(), np.arange(labels.size))
-        said = said | {"labels": labels[stand_in]}
+        said = said | {"labels": _as_numbers_if_they_are(labels[stand_in], classes)}
     answers = _numbered(said, classes, absent)
+    xp = checks.namespace(is_unread, answers.numbers.get("labels"))  # under jit, even constants
     numbers = xp.where(is_other, OTHER, answers.numbers.get("labels", -1))
     numbers = xp.where(is_unlabelled, -1, numbers).astype(np.int32)
     return answers._replace(numbers=answers.numbers | {"labels": numbers})
+
+
+def _as_numbers_if_they_are(labels: np.ndarray, classes: int | None) -> np.ndarray:
+    """Class numbers become text in an array that also holds a word for the other rows."""
+    if classes is None or not logs.is_text(labels):
+        return labels
+    texts = labels.astype(str)
+    return texts.astype(int) if np.char.isdecimal(texts).all() else labels
 
 
 def _numbered(said: dict[str, Values], classes: int | None, absent: Values | bool) -> _Answers:

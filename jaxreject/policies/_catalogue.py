@@ -90,19 +90,19 @@ _OWN_WITH_REFERENCE = Entry("", _BOTH, ("logits", "reference"))
 def entry_of(score: Score) -> Entry:
     if isinstance(score, str):
         return CATALOGUE[score]
-    signature = inspect.signature(score)
     for entry in (_OWN, _OWN_WITH_REFERENCE):
-        if _can_take(signature, entry.takes):
+        if can_take(score, entry.takes):
             return entry
+    taken = ", ".join(inspect.signature(score).parameters)
     raise ValueError(
         f"score must be a function of (logits) or of (reference, logits), but {name_of(score)} "
-        f"takes ({', '.join(signature.parameters)}); fix the others with functools.partial"
+        f"takes ({taken}); fix the others with functools.partial"
     )
 
 
-def _can_take(signature: inspect.Signature, arguments: tuple[str, ...]) -> bool:
+def can_take(function: Callable[..., object], arguments: tuple[str, ...]) -> bool:
     try:
-        signature.bind(*arguments)
+        inspect.signature(function).bind(*arguments)
     except TypeError:
         return False
     return True

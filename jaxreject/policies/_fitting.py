@@ -119,8 +119,7 @@ def check_goal(goal: Goal, rows: Rows, loss: Loss, per_class: bool) -> None:
     if not callable(loss):
         _check_max_loss(goal, rows)
     elif goal.name == "risk" and goal.max_loss is None:
-        message = "a certificate on your own loss needs `max_loss`: the most that any row can lose"
-        raise ValueError(rows.worded(message))
+        raise ValueError("a certificate on your own loss needs max_loss: the most a row can lose")
 
 
 def _check_max_weight(goal: Goal, rows: Rows) -> None:

@@ -19,7 +19,7 @@ from jaxreject._core import checks
 from jaxreject._core.choices import LOSSES
 from jaxreject._core.numerics import matmul, promote, softmax_parts
 from jaxreject.policies._boosted_score import Stack
-from jaxreject.policies._catalogue import OWN, Score, entry_of
+from jaxreject.policies._catalogue import OWN, Score, can_take, entry_of
 from jaxreject.policies._choice import AUTO, Choice
 from jaxreject.policies._network import Network
 from jaxreject.policies._novelty import Novelty
@@ -81,10 +81,11 @@ def predict(parameters: Parameters, logits: Array | None) -> Array | None:
 
 def checked_settings(lam: ArrayLike, loss: Loss) -> Any:
     """`lam` as a float, unless it is traced."""
-    if not callable(loss) and not (isinstance(loss, str) and loss in LOSSES):
+    is_function = callable(loss) and can_take(loss, ("logits",))
+    if not is_function and not (isinstance(loss, str) and loss in LOSSES):
         raise ValueError(
-            f"loss must be one of {', '.join(LOSSES)}, or a function from logits to a loss table, "
-            f"not {loss!r}"
+            f"loss must be one of {', '.join(LOSSES)}, or a function from logits alone to a loss "
+            f"table, [..., classes], not {loss!r}"
         )
     wanted = (
         "finite and above 1 for the Bhattacharyya score (at 1 it cannot tell models apart, and "

@@ -36,8 +36,9 @@ def for_risk(goal: Goal, sample: Sample) -> list[Attempt]:
     xp = checks.namespace(labelling, sample.score, sample.weights)
     is_acceptable = (sample.score < np.inf) & (sample.mass > 0)
     score = xp.where(is_acceptable, sample.score, np.inf)
-    order = ordering.by(score, labelling.chances)
-    least = xp.where(is_acceptable[order], xp.minimum.accumulate(labelling.chances[order]), 0)
+    chances = xp.asarray(labelling.chances)
+    order = ordering.by(score, chances)
+    least = xp.where(xp.asarray(is_acceptable)[order], xp.minimum.accumulate(chances[order]), 0)
 
     widest = xp.where(least > 0, least, 1).min()
     # The other floor keeps the most labels, with a second say for how many rows it reaches.

@@ -46,6 +46,11 @@ def candidates(rows: Rows, score: Score | None) -> list[Score]:
     """The score that was asked for, or those that "auto" chooses among."""
     if score is None:
         score = _default_score(rows)
+    if not isinstance(score, str) and not callable(score):
+        raise ValueError(
+            "score must be a name or a function; give scores that you have computed as a log, "
+            "{'score': values, 'correct': is_right}, in place of the logits"
+        )
     name = _catalogue.name_of(score)
     if score == AUTO:
         rows.require("the auto score", "losses")

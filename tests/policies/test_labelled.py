@@ -163,3 +163,25 @@ def test_the_monitor_bets_on_each_label_by_the_least_chance_among_accepted_rows(
         arrays = jax.tree.map(np.asarray, marks, is_leaf=lambda x: isinstance(x, list))
         state = update(monitoring.start(0.2), *map(np.array, given), **arrays)
         assert_allclose(state.evidence, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("target", [{"risk": 0.3}, {"miss_rate": {1: 0.3}}, {"coverage": 0.5}])
+@pytest.mark.parametrize("traced", [None, "model", "labels", "labelled", "label_chance", "weights"])
+def test_any_array_may_be_traced_while_the_others_are_constants(target, traced):
+    logits = np.float32(np.random.default_rng(0).normal(size=(200, 3)))
+    arrays = {
+        "model": logits,
+        "labels": np.where(np.arange(200) % 20, logits.argmax(-1), -1),
+        "labelled": np.arange(200) % 4 > 0,
+        "label_chance": np.full(200, 0.75),
+        "weights": np.arange(200) < 190,
+    }
+
+    def fitted(given):
+        return policies.fit(**arrays | given, key=jax.random.key(0), other_label=-1, **target)
+
+    given = {traced: arrays[traced]} if traced else {}
+    assert jax.eval_shape(fitted, given).threshold.shape == ()
+    if traced:
+        stacked = {traced: arrays[traced][None]}
+        assert jax.eval_shape(jax.vmap(fitted), stacked).threshold.shape == (1,)

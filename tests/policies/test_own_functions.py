@@ -119,6 +119,8 @@ def test_compare_ranks_by_both():
         ({"loss": missed, "max_loss": 1}, "loss"),
         ({"loss": lambda x: missed(x) - 1, "max_loss": 3}, "loss"),
         ({"loss": scores.entropy, "max_loss": 3}, "table in the shape of the logits"),
+        ({"score": np.ones(3000)}, "as a log"),
+        ({"loss": lambda logits, labels: logits}, "from logits alone"),
         ({"loss": np.ones((4, 4))}, "or a function from logits"),
     ],
 )

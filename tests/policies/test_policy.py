@@ -139,6 +139,7 @@ def test_fit_under_jit_and_vmap_gives_the_policy_of_a_plain_call(options, target
         assert_allclose(one, other, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_fit_on_arrays_that_are_closed_over_or_mapped():
     expected = [fit(x, LABELS, cost=0.3, groups=GROUPS).threshold for x in (MODEL, REFERENCE)]
     mapped = jax.vmap(lambda x: fit(x, LABELS, cost=0.3, groups=GROUPS))

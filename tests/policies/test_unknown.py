@@ -181,3 +181,11 @@ def test_fits_of_like_size_have_arrays_of_one_shape_and_so_share_compiled_code()
         return jax.tree.map(np.shape, fit(logits, labels, features=features, risk=0.3).learned[:2])
 
     assert shapes(4) == shapes(5) == shapes(6)
+
+
+@pytest.mark.parametrize("dtype", [str, object])
+def test_a_word_may_be_the_other_label_among_class_numbers(dtype):
+    labels = np.array([x if x >= 0 else "oos" for x in LABELS.tolist()], dtype)
+    by_word = policies.fit(LOGITS, labels, key=KEY, risk=0.4, other_label="oos")
+    by_number = policies.fit(LOGITS, LABELS, key=KEY, risk=0.4, other_label=-1)
+    assert by_word.threshold == by_number.threshold

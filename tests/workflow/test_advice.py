@@ -461,6 +461,13 @@ def labels_with_their_own_numbers(p):
     return f"fit p.csv {LABELLED}", p.as_distribution
 
 
+@case("if it is in no class", give(r"--other-label=\S+"))
+def label_beyond_the_classes(p):
+    is_other = np.arange(ROWS) < 10
+    table("y.csv", label=np.where(is_other, 9, p.labels))
+    return f"fit p.csv {LABELLED}", halves(p.doubt, p.wrong | is_other)
+
+
 @case("names the model's columns", give("--classes", "cat,dog,eel"))
 def labels_by_name(p):
     table("y.csv", label=NAMES[p.labels])

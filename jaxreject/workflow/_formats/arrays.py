@@ -57,7 +57,9 @@ def check_has_rows(name: str, shape: tuple[int, ...]) -> None:
     message = f"{name} holds no rows (its shape is {shape})"
     if 0 in _leading(shape):
         raise NoRows(message)
-    if not shape or 0 in shape:
+    if not shape:
+        raise ValueError(f"{message}; give a value for each row")
+    if 0 in shape:
         raise ValueError(message)
 
 

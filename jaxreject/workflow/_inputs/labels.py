@@ -1,5 +1,6 @@
 """Labels as positions among a distribution's classes, from numbers, names or one-hot rows."""
 
+import textwrap
 from typing import NamedTuple
 
 import numpy as np
@@ -64,7 +65,7 @@ def _from_numbers(
             cure += f". {AS_A_LOG}"
         raise ValueError(
             f"{labels.place(row)}: label {values[row]:g} is not one of the {len(numbers)} classes "
-            f"{min(numbers)} to {max(numbers)}; {cure}"
+            f"{_listed(numbers)}; {cure}"
         )
     order = np.argsort(numbers)
     found = np.full(values.size, IGNORED, np.int32)
@@ -92,7 +93,16 @@ def _cure(wrong: float, values: np.ndarray, classes: int, base: int | None) -> s
         return "if -1 is the first class, give --classes=-1,1"
     if wrong < 0:
         return f"to leave such rows out, give --ignore-label {wrong:g}"
-    return "if classes have numbers of their own, give --classes"
+    return (
+        "if classes have numbers of their own, give --classes; "
+        f"if it is in no class, give --other-label={wrong:g}"
+    )
+
+
+def _listed(numbers: list[int]) -> str:
+    if max(numbers) - min(numbers) < len(numbers):
+        return f"{min(numbers)} to {max(numbers)}"
+    return textwrap.shorten(", ".join(map(str, sorted(numbers))), 60, placeholder=" ...")
 
 
 def _from_names(labels: Source, model: Source, texts: np.ndarray, ignore: int | None) -> np.ndarray:
