@@ -3,7 +3,10 @@ BIN := .venv/bin
 NATIVE := $(wildcard native/*)
 # Bytecode is written as the tests import it, which is quicker than compiling all that pip installs.
 PYTEST := OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -q -n 2 --dist worksteal
-KERNEL_TESTS := $(addprefix tests/,core/test_native.py test_divergences.py test_scores.py metrics/test_metrics.py test_transforms.py) -k "native or divergences or scores or metrics"
+# The values of the functions that have a kernel, and then how those behave under JAX's transforms.
+VALUES := tests/core/test_native.py tests/test_divergences.py tests/test_scores.py
+TRANSFORMS := tests/test_transforms.py -k "not test_transforms or divergences or scores"
+EVERY_KERNEL_TEST := $(VALUES) tests/metrics/test_metrics.py tests/test_transforms.py -k "native or divergences or scores or metrics"
 
 .PHONY: demo docs test test-slow test-experiments test-kernels lint
 
@@ -20,10 +23,14 @@ test-slow: .venv/.dev
 test-experiments: .venv/.dev
 	$(PYTEST) experiments/checks
 
-# The accuracy and transform tests on each kernel, compiled as a user's program would be.
+# Compiled as a user's program would be. Each kernel repeats only the tests that can tell it apart:
+# an instruction set changes values alone, and an accelerator's form changes no metric.
 test-kernels: .venv/.dev
-	for kernel in jax accelerator $$($(BIN)/python -c "from jaxreject._core import library; print(*library.load().sets)"); do \
-		JAXREJECT_KERNEL=$$kernel $(PYTEST) --optimised $(KERNEL_TESTS) || exit 1; \
+	JAXREJECT_KERNEL=jax $(PYTEST) --optimised $(EVERY_KERNEL_TEST)
+	JAXREJECT_KERNEL=native $(PYTEST) --optimised $(EVERY_KERNEL_TEST)
+	JAXREJECT_KERNEL=accelerator $(PYTEST) --optimised $(VALUES) $(TRANSFORMS)
+	for kernel in $$($(BIN)/python -c "from jaxreject._core import library; print(*library.load().sets[:-1])"); do \
+		JAXREJECT_KERNEL=$$kernel $(PYTEST) --optimised $(VALUES) || exit 1; \
 	done
 
 lint: .venv/.dev

@@ -82,6 +82,7 @@ def defined(classes):
 
 
 @pytest.mark.parametrize("chosen", [*set_in_use.args[1], library.STREAMED])
+@pytest.mark.slow
 def test_every_width_matches_the_definition(chosen):
     for classes in (
         (*range(1, 71), 127, 128, 129, 1001, 4099) if chosen in SETS else (1, 2, 9, 1001)

@@ -170,6 +170,7 @@ def test_learning_nothing_is_said():
     assert any("does not beat least_confidence" in x for x in rejector.fitted["warnings"])
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize("estimator", [ratio.fit, ratio.ulsif, ratio.kliep])
 def test_a_gross_outlier_does_not_flatten_the_ratio(estimator):
     clean = estimator(P, Q, key=KEY).ratio(GRID)

@@ -1,4 +1,3 @@
-import cvxpy as cp
 import jax
 import jax.numpy as jnp
 import mpmath as mp
@@ -46,6 +45,7 @@ def test_bisect_reaches_the_jensen_shannon_ratio():
 
 @pytest.mark.parametrize("alpha", [0, 0.5, 1, 2])
 def test_small_problems_agree_with_cvxpy(alpha):
+    cp = pytest.importorskip("cvxpy")
     log_p, loss = (x.ravel() for x in grid(4, 1.0))
     log_p, loss = log_p[log_p > -np.inf], loss[log_p > -np.inf]
     p, q = np.exp(log_p), cp.Variable(loss.size, nonneg=True)

@@ -1,6 +1,5 @@
 """Newton's method, its constraints, and the ratios that rest on it."""
 
-import cvxpy as cp
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -42,6 +41,7 @@ def test_a_fixed_label_marginal_under_kl_tilts_each_class(lam):
 
 @pytest.mark.parametrize("lam", [0.5, 2.0, 100.0])
 def test_a_fixed_label_marginal_under_chi_square_agrees_with_cvxpy(lam):
+    cp = pytest.importorskip("cvxpy")
     log_p, loss = grid(8, 1.0)
     p, t = np.exp(log_p), cp.Variable(loss.shape, nonneg=True)
     cost = cp.sum(cp.multiply(p, cp.multiply(t, loss) + lam * cp.square(t - 1) / 2))

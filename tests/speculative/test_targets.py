@@ -1,4 +1,3 @@
-import cvxpy as cp
 import jax
 import jax.numpy as jnp
 import mpmath as mp
@@ -54,6 +53,7 @@ def test_total_variation_at_zeros_masks_and_rows_that_are_no_distribution():
 @each_zeros
 @pytest.mark.parametrize("price", [0.1, 1.0, 3.0, 50.0])
 def test_the_ideal_target_is_cvxpys(zeros, price):
+    cp = pytest.importorskip("cvxpy")
     log_p, log_q = pair(zeros)
     for p, q, own in zip(
         *np.exp([log_p, log_q, speculative.ideal(log_p, log_q, price)]), strict=True

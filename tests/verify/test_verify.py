@@ -88,6 +88,7 @@ def test_a_users_own_grid():
         verify.run(verify.Domain(np.zeros(2), reference, logits))
 
 
+@pytest.mark.slow
 def test_the_command(run, monkeypatch):
     report = run.json("verify", "--out", "pictures")
     assert report["passed"] and len(list(Path("pictures").glob("*.png"))) == 3
