@@ -47,12 +47,14 @@ nav:
       - Certify a threshold: thresholds.md
       - Certify clustered data: clusters.md
       - Weights, groups and costs: in_use.md
+      - Inputs of unknown classes: unknown.md
       - Train through a threshold: training.md
       - Test a conjecture: conjectures.md
       - Build a cascade: cascades.md
       - Language models: language_models.md
       - Serve: deploying.md
       - Monitor: monitoring.md
+      - Thirty days with few labels: audits.md
       - Estimate a density ratio: ratios.md
       - Your own experiments: research.md
   - Commands and files:

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from jaxreject import estimators as estimators
     from jaxreject._core.probabilities import logits_from_probs
 
-__version__ = "0.1.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "calibration",

@@ -1,4 +1,12 @@
-"""A learned router: after each call, take the option whose estimated cost is least."""
+"""A learned router: after each call, take the option whose estimated cost is least.
+
+Having called the set S, at a trade-off t, the expected cost is
+
+    V(S) = min(min over j in S of E[loss_j],  min over k not in S of t price_k + E[V(S + k)])
+
+Each expectation is a ridge regression on the scores' ranks, the 16 commonest answers, the models'
+agreement and the user's features.
+"""
 
 from typing import NamedTuple
 
