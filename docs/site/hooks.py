@@ -23,7 +23,8 @@ def on_files(files, config):
 
 
 def on_page_markdown(markdown, **_):
-    return markdown.replace("](../notebooks/", "](notebooks/")
+    """The site has at its top what the repository has beside docs/."""
+    return markdown.replace("](../", "](")
 
 
 def on_page_content(content, page, **_):
