@@ -61,7 +61,7 @@ def risk_coverage(
 
     ax = _draw_shares(ax, {name: curve(score) for name, score in scores.items()})
     _span_settled(ax)
-    return _finish(ax, "Coverage (rows accepted)", "Mean loss among accepted rows")
+    return _finish(ax, "Coverage (rows accepted)", "Selective risk")
 
 
 def deferral(
@@ -220,7 +220,10 @@ def _span_settled(ax: "Axes") -> None:
         return
     low, high = min(settled.min(), 0), max(settled.max(), 0)
     span = high - low if high > low else 0.01
-    ax.set_ylim(low - 0.03 * span, low + 1.08 * span, auto=None)
+    # As the limits of the data, they hold when the user draws more, which scales the axis again.
+    for panel in panels:
+        panel.dataLim.intervaly = low, low + span
+    ax.autoscale_view(scalex=False)
 
 
 def _finish(ax: "Axes", xlabel: str, ylabel: str) -> "Axes":

@@ -6,17 +6,19 @@ import numpy as np
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.legend import Legend
 
 # Sizes are shares of the panel's width and height.
 _GAP = 0.02
 _SLACK = np.array([1.1, 1.25])  # since laying out the labels may yet shrink the panel
 _LEAST_ROOM = 0.4  # of the height, that the curves keep
+_BELOW = 1.35  # the width that a legend below may take, as it may reach under the labels
 _PLACES = 13  # that are tried along the top
 
 
 def place(ax: "Axes") -> None:
     """Along the top, which is raised if need be. A legend that is too large goes below."""
-    legend = ax.legend(fontsize="small", handlelength=1.5, labelspacing=0.3, borderaxespad=0)
+    legend = _compact(ax, columns=1)
     width, height = _SLACK * legend.get_window_extent().size / ax.get_window_extent().size
     free_below = 1 - height - 2 * _GAP
 
@@ -28,12 +30,23 @@ def place(ax: "Axes") -> None:
     fits = width <= 1 - 2 * _GAP and free_below >= _LEAST_ROOM * max(peaks[best], 1)
     needs_room = peaks[best] > free_below
     if not fits or (needs_room and not ax.get_autoscaley_on()):
-        _place_below(ax)
+        _place_below(ax, columns=max(1, int(_BELOW / width)))
         return
     if needs_room:
         _raise_top(ax, peaks[best] / free_below)
     legend.set_loc("upper left")
     legend.set_bbox_to_anchor((lefts[best], 1 - _GAP))
+
+
+def _compact(ax: "Axes", columns: int) -> "Legend":
+    return ax.legend(
+        ncols=columns,
+        fontsize="small",
+        handlelength=1.5,
+        labelspacing=0.3,
+        columnspacing=1,
+        borderaxespad=0,
+    )
 
 
 def _outlines(ax: "Axes") -> list[np.ndarray]:
@@ -66,12 +79,11 @@ def _raise_top(ax: "Axes", factor: float) -> None:
     ax.set_ylim(top=top, auto=None)
 
 
-def _place_below(ax: "Axes") -> None:
+def _place_below(ax: "Axes", columns: int) -> None:
     from matplotlib.transforms import ScaledTranslation
 
-    legend = ax.get_legend()
-    assert legend is not None
+    legend = _compact(ax, columns)
     labels_inches = 4 * ax.xaxis.label.get_fontproperties().get_size_in_points() / 72
     under_labels = ax.transAxes + ScaledTranslation(0, -labels_inches, ax.figure.dpi_scale_trans)
-    legend.set_loc("upper center")
-    legend.set_bbox_to_anchor((0.5, 0), under_labels)
+    legend.set_loc("upper right")
+    legend.set_bbox_to_anchor((1, 0), under_labels)

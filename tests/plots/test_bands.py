@@ -79,6 +79,8 @@ def test_one_confident_error_does_not_set_the_axis():
     ax = plots.risk_coverage(scores(1), ERROR, ax=column())
     assert ax.lines[0].get_ydata()[0] == 1
     assert ERROR.mean() < ax.get_ylim()[1] < 1.5 * ERROR.mean()
+    ax.plot(0.8, 0.1, "*")
+    assert ERROR.mean() < ax.get_ylim()[1] < 1.5 * ERROR.mean()
 
 
 def test_a_users_limits_are_kept_and_shared_ones_span_both_panels():

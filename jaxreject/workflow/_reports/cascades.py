@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from jaxreject.workflow._reports.tables import Table
-from jaxreject.workflow._reports.words import averaged, confidence, counted, exact
+from jaxreject.workflow._reports.words import averaged, confidence, counted, exact, four_digits
 from jaxreject.workflow._results import Routes
 from jaxreject.workflow._saved.records import RouterRecord
 from jaxreject.workflow._saved.router import Router
@@ -215,7 +215,7 @@ def _against_baseline(fitted: RouterRecord) -> str:
 
 
 def _figure(fitted: RouterRecord, loss: float) -> str:
-    return f"{1 - loss:.2%}" if fitted.loss_name == "zero_one" else f"{loss:#.4g}"
+    return f"{1 - loss:.2%}" if fitted.loss_name == "zero_one" else four_digits(loss)
 
 
 def _price(value: float) -> str:

@@ -36,7 +36,7 @@ def summary(result: Comparison) -> list[str]:
     if result.weighted:
         parts.append("every figure is weighted")
     if result.loss != "zero_one":
-        parts.append(f"{words.mean_loss_words(result.loss)} {result.mean_loss:#.4g}")
+        parts.append(f"{words.mean_loss_words(result.loss)} {words.four_digits(result.mean_loss)}")
     if any_needs_reference(result):
         parts.append(f"lam {result.lam:g}")
     return ["; ".join(parts), *words.about_truth(result.judged_by)]
@@ -94,7 +94,7 @@ def _cascade_cell(result: Comparison, name: str) -> str:
     accuracy = result.scores[name].cascade_accuracy
     if result.loss == "zero_one" and accuracy:
         return f"{accuracy[_DEFERRED]:.2%}"
-    return f"{result.cascade_loss[name][_DEFERRED]:#.4g}"
+    return words.four_digits(result.cascade_loss[name][_DEFERRED])
 
 
 def score_notes(result: Comparison) -> list[str]:

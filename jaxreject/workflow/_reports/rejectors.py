@@ -17,7 +17,7 @@ def summary(rejector: Rejector) -> list[str]:
     lines = [*words.inputs(fitted.inputs), *words.about_truth(fitted.judged_by)]
     lines.append(f"Reject when {_rule(rejector)} (target: {_target(fitted.target)})")
     if rejector.temperature != 1:
-        lines.append(f"Temperature {rejector.temperature:#.4g}")
+        lines.append(f"Temperature {words.four_digits(rejector.temperature)}")
     if fitted.separate_rows:
         lines.append(f"Tuned on {fitted.separate_rows} separate rows")
     lines.append(_acceptance(fitted))
@@ -69,7 +69,7 @@ def _with_reference(fitted: RejectorRecord) -> list[str]:
         )
     accuracy_says_it = has_accuracy and fitted.loss == "zero_one"
     if fitted.cascade_loss is not UNSET and not accuracy_says_it:
-        lines.append(f"Together, their mean loss is {fitted.cascade_loss:#.4g}")
+        lines.append(f"Together, their mean loss is {words.four_digits(fitted.cascade_loss)}")
     return lines
 
 

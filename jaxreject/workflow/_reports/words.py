@@ -82,8 +82,13 @@ def averaged(
     return f", averaged so that each {column or 'cluster'} counts equally, however many rows it has"
 
 
+def four_digits(value: float) -> str:
+    """With its trailing zeros, but no bare decimal point."""
+    return f"{value:#.4g}".removesuffix(".")
+
+
 def amount(value: float, percent: bool) -> str:
-    return f"{value:.2%}" if percent else f"{value:#.4g}"
+    return f"{value:.2%}" if percent else four_digits(value)
 
 
 def with_interval(value: float | None, interval: Sequence[float] | None, percent: bool) -> str:
