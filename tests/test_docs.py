@@ -91,7 +91,7 @@ def test_the_command_for_a_language_models_tokens(run):
     arrays = {"model": logits, "labels": labels, "reference": reference, "hidden": logits[:, :2]}
     batch = {name: x.reshape(8, 50, *x.shape[1:]).copy() for name, x in arrays.items()}
     save_file(batch, "batch.safetensors")
-    (block,) = blocks(ROOT / "docs/experiments.md", "console")
+    (block,) = blocks(ROOT / "experiments/README.md", "console")
     found = run.json(*shlex.split(block.splitlines()[-1])[1:])
     assert (found["rows"], found["loss"]) == (360, "log_loss") and "learned" in found["scores"]
 
