@@ -80,7 +80,7 @@ def of_theory():
     domain = verify.gaussian_mixture(size=8)
     report = verify.run([domain], lams=[2.0], names=verify.NAMES[:1])
     yield from (domain, report, *report.checks)
-    yield verify.Search(False, domain, 1.0, 0.0)
+    yield verify.Search(False, domain, 1.0, 0.0, {"alpha": 0.5})
 
 
 def of_ratios():

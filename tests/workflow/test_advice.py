@@ -1066,10 +1066,11 @@ def average_over_clusters(p):
 
 
 def _copies(s):
-    original = s.ids // 2 * 2
-    s.wrong = s.wrong[original]
-    table("m.csv", confidence=s.rng.random(s.ROWS)[original], correct=1 - s.wrong)
-    features = s.rng.random((s.ROWS, 2))[original] / 2 + s.wrong[:, None]
+    # With only a hundred clusters left to test, 2% of the samples would certify nothing.
+    original = np.arange(1200) // 2
+    s.wrong = (s.rng.random(600) < 0.3)[original]
+    table("m.csv", confidence=s.rng.random(600)[original], correct=1 - s.wrong)
+    features = s.rng.random((600, 2))[original] / 2 + s.wrong[:, None]
     table("f.csv", f=features)
     table("k.csv", cluster=original)
 
