@@ -154,7 +154,7 @@ def test_late_labels_in_a_sliding_export_raise_no_false_alarm(target):
 
 
 def test_a_router_is_contradicted_by_its_own_log_only_if_it_got_worse():
-    assert [audits.router_contradicted(worse, 20, 3000) for worse in (0, 0.3)] == [0, 1]
+    assert [audits.router_contradicted(worse, 20) for worse in (0, 0.3)] == [0, 1]
 
 
 def test_a_certificate_with_known_rows_breaks_no_more_often_than_delta():
