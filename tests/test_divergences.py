@@ -218,17 +218,3 @@ def test_chernoffs_skew_keeps_its_digits_at_any_distance(gap):
         best = mp.findroot(slope, (0, 1), solver="illinois", maxsteps=200)
         assert skew == pytest.approx(float(best), abs=2e-6)
         assert information == pytest.approx(float(oracles.bhattacharyya(one, other, best)), 2e-5)
-
-
-@pytest.mark.parametrize("classes", [130, 5000])
-@pytest.mark.parametrize("lam", [1.06, 2, 19])
-def test_rows_on_either_side_of_needing_the_series_keep_their_digits(classes, lam):
-    rng = np.random.default_rng(classes)
-    scale, gap = rng.choice([0.1, 3, 10], (300, 1)), rng.uniform(0.2, 2.5, (300, 1))
-    p = np.float32(scale * rng.standard_normal((300, classes)))
-    q = np.float32(p + 37.5 + gap * rng.standard_normal(p.shape))
-    log_p, log_q = (special.log_softmax(np.float64(x), -1) for x in (p, q))
-    kl = (np.exp(log_p) * (log_p - log_q)).sum(-1)
-    distance = -special.logsumexp(log_p + (log_q - log_p) / lam, -1)
-    assert (distance < 0.04).any() and (distance > 0.08).any()
-    assert_allclose(scores.kl_and_bhattacharyya(p, q, lam), [kl, distance], rtol=1e-5, atol=1e-13)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special
 
 from jaxreject import divergences, losses, metrics, rejectors, scores, speculative
 from jaxreject._core import library, ranking, relaxing, softening
@@ -151,6 +152,22 @@ def test_a_half_precision_gradient_is_the_rounded_float32_one(chosen):
     found = compiled(chosen, jax.grad(both, (0, 1)))(p, q)
     expected = compiled(chosen, jax.grad(both, (0, 1)))(jnp.float32(p), jnp.float32(q))
     assert_array_equal(jnp.stack(found), jnp.stack(expected).astype(jnp.bfloat16))
+
+
+@set_in_use
+@pytest.mark.parametrize("classes", [130, 5000])
+@pytest.mark.parametrize("lam", [1.06, 2, 19])
+def test_rows_on_either_side_of_needing_the_series_keep_their_digits(chosen, classes, lam):
+    rng = np.random.default_rng(classes)
+    scale, gap = rng.choice([0.1, 3, 10], (300, 1)), rng.uniform(0.2, 2.5, (300, 1))
+    p = np.float32(scale * rng.standard_normal((300, classes)))
+    q = np.float32(p + 37.5 + gap * rng.standard_normal(p.shape))
+    log_p, log_q = (special.log_softmax(np.float64(x), -1) for x in (p, q))
+    kl = (np.exp(log_p) * (log_p - log_q)).sum(-1)
+    distance = -special.logsumexp(log_p + (log_q - log_p) / lam, -1)
+    assert (distance < 0.04).any() and (distance > 0.08).any()
+    found = compiled(chosen, scores.kl_and_bhattacharyya)(p, q, lam)
+    assert_allclose(found, [kl, distance], rtol=1e-5, atol=1e-13)
 
 
 @needs_native
