@@ -34,7 +34,7 @@ def squared_distances(rows: Array, known: Array, k: int, by_direction: bool = Fa
         is_usable = jnp.isfinite(x).all(-1, keepdims=True)
         if by_direction:
             is_usable &= (x != 0).any(-1, keepdims=True)
-            return is_usable, jnp.where(is_usable, _direction(jnp.where(is_usable, x, 1)), 0)
+            return is_usable, jnp.where(is_usable, direction(jnp.where(is_usable, x, 1)), 0)
         return is_usable, jnp.where(is_usable, x, 0)
 
     is_neighbour, held = usable(lax.stop_gradient(known))
@@ -117,7 +117,7 @@ def _highest(values: Array, k: int) -> tuple[Array, Array]:
     return highest, jnp.take_along_axis(places, chosen, -1)
 
 
-def _direction(rows: Array) -> Array:
+def direction(rows: Array) -> Array:
     scaled = rows / lax.stop_gradient(abs(rows).max(-1, keepdims=True))  # so no square overflows
     return scaled / jnp.sqrt((scaled * scaled).sum(-1, keepdims=True))
 

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from jaxreject._core.aliases import Values
-from jaxreject._core.neighbours import squared_distances
+from jaxreject._core.neighbours import direction, squared_distances
 from jaxreject.policies import _boosted_score
 from jaxreject.policies._boosted_score import Floats, Stack
 
@@ -92,10 +92,6 @@ def score(inputs: Array, novelty: Novelty) -> Array:
 
 
 def _rounding_distance(rows: Array) -> Array:
-    def direction(x: Array) -> Array:
-        scaled = x / abs(x).max(-1, keepdims=True)
-        return scaled / jnp.linalg.norm(scaled, axis=-1, keepdims=True)
-
     rows = jax.lax.stop_gradient(rows)
     moved = ((direction(rows) - direction(in_steps(rows))) ** 2).sum(-1, keepdims=True) / 2
     return jnp.maximum(moved, _LEAST_DISTANCE)

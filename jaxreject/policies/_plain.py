@@ -229,26 +229,40 @@ def _by_group(values: Content, names: tuple[str, ...], missing: float) -> np.nda
     return np.array([float(values.get(name, missing)) for name in names])
 
 
-def _learned_read(content: Content) -> Stack | Network | Novelty | None:
+def _learned_field(content: Content) -> str | None:
+    """The one field that holds a learned score's arrays, if the score learns."""
     field = "stack" if content.get("stack") else "network"
-    given = content.get(field)
-    if bool(given) != _catalogue.learns(content["score"]):
+    is_given = bool(content.get(field))
+    if is_given != _catalogue.learns(content["score"]):
         _refuse(content, field)
     if content.get("novelty") and field != "stack":
         _refuse(content, "novelty")
-    if not given:
-        return None
     if field == "stack" and content.get("network"):
         _refuse(content, field)
+    return field if is_given else None
+
+
+def _arrays_read(content: Content, field: str) -> Stack | Network:
+    given = content[field]
     try:
         arrays = {name: np.asarray(x, np.float32) for name, x in given.items() if x is not None}
     except ValueError:  # its lists are ragged
         _refuse(content, field)
-    learned = Stack.of(arrays) if field == "stack" else Network(**arrays)
+    if field == "stack":
+        return Stack.of(arrays)
+    network = Network(**arrays)
     # A network takes a log's score by its place among the knots, and has none for logits.
     is_log = content["classes"] is None
-    if isinstance(learned, Network) and is_log != (learned.knots is not None):
+    if is_log != (network.knots is not None):
         _refuse(content, field)
+    return network
+
+
+def _learned_read(content: Content) -> Stack | Network | Novelty | None:
+    field = _learned_field(content)
+    if field is None:
+        return None
+    learned = _arrays_read(content, field)
     features = content.get("features") or 0
     width = _learned.width(content["classes"], features)
     if isinstance(learned, Stack) and content.get("novelty"):
