@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from jaxreject._core import checks
 from jaxreject._core.neighbours import squared_distances
 from jaxreject._core.numerics import is_above, promote
+from jaxreject.ratio import _samples
 
 _PROBES = 2000  # rows of each sample, around which the dimension is measured
 _PROBED = 10  # neighbours of each
@@ -36,12 +37,8 @@ class NeighbourEstimate:
         Returns:
             One for each row, `[...]`.
         """
-        x, width = checks.array("x", x), self.numerator.shape[-1]
-        if width == 1 and x.ndim <= 1:
-            x = x[..., None]
-        if x.shape[-1:] != (width,):
-            raise ValueError(f"x has shape {x.shape}, but the fit had {width} features a row")
-        return _log_ratio(self, x)
+        rows = _samples.new_rows(checks.array("x", x), width=self.numerator.shape[-1])
+        return _log_ratio(self, rows)
 
     def ratio(self, x: ArrayLike) -> Array:
         """The estimate of p / q.
@@ -86,20 +83,15 @@ def neighbours(numerator: ArrayLike, denominator: ArrayLike, *, k: int = 5) -> N
     """
     k = checks.count("k", k)
     p, q = promote(_sample("numerator", numerator, k), _sample("denominator", denominator, k))
-    if p.shape[1] != q.shape[1]:
-        raise ValueError(
-            f"numerator has {p.shape[1]} features and denominator {q.shape[1]}; give the same ones"
-        )
+    _samples.check_same_features(p, q)
     return NeighbourEstimate(numerator=p, denominator=q, dimension=_dimension(p, q), k=k)
 
 
 def _sample(name: str, given: ArrayLike, k: int) -> Array:
-    sample = checks.array(name, given)
-    if sample.ndim not in (1, 2) or sample.size == 0:
-        raise ValueError(f"{name} must be a non-empty [rows, features], not shape {sample.shape}")
+    sample = _samples.as_table(name, checks.array(name, given))
     if not is_above(sample.shape[0], k):
         raise ValueError(f"{name} has {sample.shape[0]} rows, but needs more than k, which is {k}")
-    return sample.reshape(sample.shape[0], -1)
+    return sample
 
 
 @jax.jit

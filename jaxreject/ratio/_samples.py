@@ -1,6 +1,6 @@
 """Checking and standardising the two samples."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 from jaxreject._core import checks, weighting
 from jaxreject._core.numerics import promote, working_dtype
 
+_Rows = TypeVar("_Rows", bound=np.ndarray | Array)
 _GAP = 10  # times the range of the other values
 _LEAST_TO_TRIM = 40  # rows
 
@@ -23,13 +24,31 @@ class Scaler(NamedTuple):
     factor: Array
 
     def __call__(self, x: ArrayLike) -> Array:
-        """New rows as [..., features]. With one feature, a vector is so many rows."""
-        x, width = _keep_wide("x", x), self.origin.shape[-1]
-        if width == 1 and x.ndim <= 1:
-            x = x[..., None]
-        if x.ndim == 0 or x.shape[-1] != width:
-            raise ValueError(f"x has shape {x.shape}, but the fit had {width} features a row")
-        return _scale(_centred(x, self.origin), self.mean, self.factor)
+        rows = new_rows(_keep_wide("x", x), width=self.origin.shape[-1])
+        return _scale(_centred(rows, self.origin), self.mean, self.factor)
+
+
+def new_rows(x: _Rows, width: int) -> _Rows:
+    """As [..., width]. With one feature, a vector is so many rows."""
+    if width == 1 and x.ndim <= 1:
+        return cast(_Rows, x[..., None])
+    if x.shape[-1:] != (width,):
+        raise ValueError(f"x has shape {x.shape}, but the fit had {width} features a row")
+    return x
+
+
+def as_table(name: str, sample: _Rows) -> _Rows:
+    """As [rows, features]."""
+    if sample.ndim not in (1, 2) or sample.size == 0:
+        raise ValueError(f"{name} must be a non-empty [rows, features], not shape {sample.shape}")
+    return cast(_Rows, sample.reshape(sample.shape[0], -1))
+
+
+def check_same_features(p: np.ndarray | Array, q: np.ndarray | Array) -> None:
+    if p.shape[1] != q.shape[1]:
+        raise ValueError(
+            f"numerator has {p.shape[1]} features and denominator {q.shape[1]}; give the same ones"
+        )
 
 
 def prepare(
@@ -38,10 +57,7 @@ def prepare(
     """Both samples as [rows, features]: centred; with `rescale`, of unit variance; and with `trim`,
     free of gross outliers."""
     p, q = _sample("numerator", numerator), _sample("denominator", denominator)
-    if p.shape[1] != q.shape[1]:
-        raise ValueError(
-            f"numerator has {p.shape[1]} features and denominator {q.shape[1]}; give the same ones"
-        )
+    check_same_features(p, q)
     origin = _middle(p, working_dtype(p, q), robust=trim)
     p, q = _centred(p, origin), _centred(q, origin)
     if trim:
@@ -81,10 +97,7 @@ def _keep_wide(name: str, x: ArrayLike) -> np.ndarray | Array:
 def _sample(name: str, x: ArrayLike) -> np.ndarray | Array:
     if checks.is_readable(x):
         checks.finite(name, x)
-    sample = _keep_wide(name, x)
-    if sample.ndim not in (1, 2) or sample.size == 0:
-        raise ValueError(f"{name} must be a non-empty [rows, features], not shape {sample.shape}")
-    return sample.reshape(sample.shape[0], -1)
+    return as_table(name, _keep_wide(name, x))
 
 
 def _middle(x: np.ndarray | Array, dtype: np.dtype, robust: bool) -> Array:
