@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxreject._core import checks, inference
 
-Values = np.ndarray | Array  # on the host where the resamples were
+_Figures = np.ndarray | Array  # on the host where the resamples were
 
 
 class Interval(NamedTuple):
@@ -23,11 +23,11 @@ class Interval(NamedTuple):
 class _Spread(NamedTuple):
     """Three quantiles of a figure's deviations."""
 
-    low: Values
-    median: Values
-    high: Values
+    low: _Figures
+    median: _Figures
+    high: _Figures
 
-    def stretched(self, factor: Values) -> "_Spread":
+    def stretched(self, factor: _Figures) -> "_Spread":
         low = self.median + factor * (self.low - self.median)
         high = self.median + factor * (self.high - self.median)
         return _Spread(low=low, median=self.median, high=high)
@@ -35,7 +35,7 @@ class _Spread(NamedTuple):
 
 def intervals(
     values: Mapping[str, Array],
-    deviations: Mapping[str, Values],
+    deviations: Mapping[str, _Figures],
     level: float,
     simultaneous: bool,
     clusters: int | None,
@@ -57,15 +57,15 @@ def intervals(
     return found
 
 
-def _spread(deviations: Values, level: float) -> _Spread:
+def _spread(deviations: _Figures, level: float) -> _Spread:
     xp = deviations.__array_namespace__()
     shares = xp.asarray([(1 - level) / 2, 0.5, (1 + level) / 2], deviations.dtype)
     return _Spread(*xp.nanquantile(deviations, shares, axis=0))
 
 
 def _common_factor(
-    deviations: Mapping[str, Values], spreads: Mapping[str, _Spread], level: float
-) -> Values:
+    deviations: Mapping[str, _Figures], spreads: Mapping[str, _Spread], level: float
+) -> _Figures:
     """The stretch at which a share `level` of the resamples lie inside every interval at once."""
     xp = checks.namespace(list(deviations.values()))
     needed = []
@@ -77,7 +77,7 @@ def _common_factor(
         in_arms = xp.where(is_usable, from_median, 0) / xp.where(is_usable, arm, 1)
         needed.append(in_arms.reshape(len(in_arms), -1).max(-1))
     by_resample = xp.stack(needed).max(0)
-    factor: Values = xp.maximum(xp.quantile(by_resample, level), 1).astype(by_resample.dtype)
+    factor: _Figures = xp.maximum(xp.quantile(by_resample, level), 1).astype(by_resample.dtype)
     return factor
 
 

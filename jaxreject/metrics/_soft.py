@@ -103,9 +103,14 @@ def _temperature(given: ArrayLike | None, score: Array, weights: Array | None) -
 @jax.jit
 def _default_temperature(score: Array, weights: Array | None) -> Array:
     """Wide enough that several rows get a gradient. If only two do, a step follows their noise."""
-    is_ranked = jnp.isfinite(score) if weights is None else jnp.isfinite(score) & (weights != 0)
-    rows = jnp.maximum(is_ranked.sum(), 1)
+    rows = jnp.maximum(_is_placed(score, weights).sum(), 1)
     return jnp.maximum(_WIDTH / rows, _LEAST_TEMPERATURE)
+
+
+def _is_placed(score: Array, weights: Array | None) -> Array:
+    """The rows that are present, and whose score a gradient could move."""
+    is_finite = jnp.isfinite(score)
+    return is_finite if weights is None else is_finite & (weights > 0)
 
 
 def _rescaled(score: Array, weights: Array | None) -> tuple[Array, Array]:
@@ -113,8 +118,7 @@ def _rescaled(score: Array, weights: Array | None) -> tuple[Array, Array]:
 
     No metric here depends on the origin or the unit, so neither of those needs a gradient.
     """
-    is_finite = jnp.isfinite(score)
-    counts = is_finite if weights is None else is_finite & (weights > 0)
+    counts = _is_placed(score, weights)
     (mass,) = weighting.totals([counts], weights, score.dtype)
 
     def mean(x: Array) -> Array:
@@ -126,7 +130,8 @@ def _rescaled(score: Array, weights: Array | None) -> tuple[Array, Array]:
     values /= jnp.where(span > 0, span, 1)
     values = jnp.where(counts, values - lax.stop_gradient(mean(values)), 0)
     variance = mean(values**2) - mean(values) ** 2
-    return jnp.where(is_finite, values, score), jnp.sqrt(jnp.where(variance > 0, variance, 1))
+    deviation = jnp.sqrt(jnp.where(variance > 0, variance, 1))
+    return jnp.where(jnp.isfinite(score), values, score), deviation
 
 
 def _in_units(temperature: Array, deviation: Array) -> Array:
