@@ -21,10 +21,10 @@ from jaxreject.policies import (
     _scoring,
     _tuning,
 )
-from jaxreject.policies._arrays import Labels, OtherLabels
 from jaxreject.policies._catalogue import Score
 from jaxreject.policies._guarantee import Guarantee, Target
 from jaxreject.policies._judging import score_rows
+from jaxreject.policies._numbering import Labels, OtherLabels
 from jaxreject.policies._policy import Policy
 from jaxreject.policies._scoring import Loss
 

@@ -26,11 +26,12 @@ from jaxreject.policies import (
     _tuning,
     _versus,
 )
-from jaxreject.policies._arrays import ClassNames, Labels, OtherLabels
+from jaxreject.policies._arrays import ClassNames
 from jaxreject.policies._catalogue import learns
 from jaxreject.policies._comparison import Comparison, ScoreFigures, recommend
 from jaxreject.policies._grouping import GroupIds
 from jaxreject.policies._judging import Scored, score_rows
+from jaxreject.policies._numbering import Labels, OtherLabels
 from jaxreject.policies._policy import Policy
 from jaxreject.policies._rows import Rows
 from jaxreject.policies._scoring import Loss

@@ -16,10 +16,11 @@ from jaxreject.monitoring import Evaluation, History, _evaluation
 from jaxreject.monitoring._claims import Claim
 from jaxreject.monitoring._counting import Watch
 from jaxreject.policies import _apply, _arrays, _diagnostics, _judging, _scoring
-from jaxreject.policies._arrays import ClassNames, Labels, OtherLabels
+from jaxreject.policies._arrays import ClassNames
 from jaxreject.policies._grouping import GroupIds
 from jaxreject.policies._guarantee import Guarantee, MissRate
 from jaxreject.policies._judging import Scored
+from jaxreject.policies._numbering import Labels, OtherLabels
 from jaxreject.policies._policy import Policy
 from jaxreject.policies._rows import Rows
 from jaxreject.policies._scoring import COSTS, LOGGED, Loss

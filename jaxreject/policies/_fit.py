@@ -12,9 +12,9 @@ from jaxreject._core.choices import DELTA
 from jaxreject._core.clusters import ClusterIds
 from jaxreject._core.outputs import Model
 from jaxreject.policies import _arrays, _fitting, _report
-from jaxreject.policies._arrays import Labels, OtherLabels
 from jaxreject.policies._catalogue import Score
 from jaxreject.policies._grouping import GroupIds
+from jaxreject.policies._numbering import Labels, OtherLabels
 from jaxreject.policies._policy import Policy
 from jaxreject.policies._scoring import Loss
 
