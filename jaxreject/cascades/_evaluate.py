@@ -1,7 +1,6 @@
 """How a cascade does on new rows, and whether they contradict its certificate."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 from jax.typing import ArrayLike
@@ -10,41 +9,22 @@ from jaxreject._core.clusters import ClusterIds
 from jaxreject._core.groups import Groups
 from jaxreject._core.labelling import Labelling, Strata, stratified
 from jaxreject._core.outputs import PYTHON, Frontend
-from jaxreject.cascades import _batch, _blanks, _cascade, _choice, _diagnostics, _judging, _watching
+from jaxreject.cascades import (
+    _batch,
+    _blanks,
+    _cascade,
+    _grading,
+    _promise,
+    _watching,
+)
 from jaxreject.cascades._batch import Batch
-from jaxreject.cascades._blanks import Failures
 from jaxreject.cascades._cascade import Cascade, Walk
 from jaxreject.cascades._certify import Certificate
 from jaxreject.cascades._choice import Choice
-from jaxreject.cascades._judging import Judged, Standard
+from jaxreject.cascades._promise import Promise
 from jaxreject.cascades._stages import Stages
-from jaxreject.cascades._watching import Watch
 from jaxreject.metrics._breakdown import Decided
 from jaxreject.monitoring import Evaluation, History, _counting, _evaluation
-from jaxreject.monitoring._claims import Claim
-
-
-class _Fitted(NamedTuple):
-    """What a `Choice`, a `Certificate` or a bare `Cascade` says of new rows."""
-
-    watch: Watch
-    terms: _evaluation.Terms  # with no claims yet
-    standard: Standard
-    failures: Failures
-    certified: bool = False
-    baseline: int | None = None
-    curves: Mapping[str, _evaluation.Curve] = {}
-
-
-class _Graded(NamedTuple):
-    """What the labels or grades say. A row that has none has a loss of 0."""
-
-    loss: np.ndarray | None
-    counted: np.ndarray  # the rows whose mean loss is the risk
-    loss_name: str
-    by: str | None
-    claims: list[Claim]
-    warnings: list[str]
 
 
 def evaluate(
@@ -120,7 +100,7 @@ def evaluate(
         >>> [evaluate(certificate, stages, score > x).contradicted for x in (0.8, 0.6)]
         [False, True]
     """
-    fit = _as_fitted(fitted)
+    fit = _promise.of(fitted)
     rows = _batch.batch(
         stages,
         loss,
@@ -150,7 +130,7 @@ def evaluate(
     score = _sum_of_called(cascade, rows, walk)
 
     has_label = _has_label(fit, rows)
-    graded = _graded(fit, rows, walk, has_label, class_names or {})
+    graded = _grading.graded(fit, rows, walk, has_label, class_names or {})
     strata = None if graded.loss is None else _strata(rows, walk, has_label, score, frontend)
     has_answer = walk.answered_by >= 0
     if fit.standard.abstains:
@@ -185,7 +165,7 @@ def evaluate(
     )
 
 
-def _has_label(fit: _Fitted, rows: Batch) -> np.ndarray:
+def _has_label(fit: Promise, rows: Batch) -> np.ndarray:
     """Where the loss is disagreement with the baseline, an audit's call to it is the label."""
     has_label = np.ones(rows.rows, bool) if rows.labelling is None else rows.labelling.labelled
     is_by_agreement = fit.standard.agrees_with is not None and rows.labels is None
@@ -212,117 +192,6 @@ def _strata(
     return found.strata
 
 
-def _graded(
-    fit: _Fitted, rows: Batch, walk: Walk, has_label: np.ndarray, class_names: Mapping[int, str]
-) -> _Graded:
-    """The labelled rows are judged by themselves, and so are those on which every call failed."""
-    at = np.flatnonzero(has_label | (walk.answered_by < 0))
-    if not has_label.any():
-        rows, at = rows._replace(labels=None, loss=None, errors=None), np.arange(rows.rows)
-    own, own_walk = rows.at(at), Walk(*(values[at] for values in walk))
-    warnings = _diagnostics.about_labels(own, own_walk, class_names)
-
-    cascade = fit.watch.cascade
-    judged = _judging.afterwards(own, fit.standard)
-    was_fitted_on_logged_loss = any(fit.standard.logged)
-    if was_fitted_on_logged_loss and judged.loss_name == "zero_one":
-        # These rows are graded right or wrong, so a row without an answer is one error, whatever
-        # it lost on the fit's scale.
-        cascade = cascade._replace(worst_loss=1.0)
-    loss = _known_loss(cascade, own_walk, judged)
-    claims, untested = _claims(fit, own, judged, loss)
-
-    def on_all_rows(values: np.ndarray, fill: float) -> np.ndarray:
-        every = np.full(rows.rows, fill, values.dtype)
-        every[at] = values
-        return every
-
-    # A row without a label is still part of its cluster, and of the rows that labels stand for.
-    claims = [
-        claim._replace(values=on_all_rows(claim.values, 0), rows=on_all_rows(claim.rows, True))
-        for claim in claims
-    ]
-    is_unmeasured = loss is None and was_fitted_on_logged_loss
-    return _Graded(
-        loss=None if loss is None else on_all_rows(loss, 0),
-        counted=on_all_rows(judged.counted, True),
-        loss_name="logged" if is_unmeasured else judged.loss_name,  # then it names the fit's
-        by=None if loss is None else judged.by,
-        claims=claims,
-        warnings=warnings + untested,
-    )
-
-
-def _as_fitted(fitted: Certificate | Choice | Cascade) -> _Fitted:
-    if isinstance(fitted, Choice):
-        return _of_choice(fitted)
-    if isinstance(fitted, Certificate):
-        return _of_certificate(fitted)
-    if not isinstance(fitted, Cascade):
-        raise ValueError("fitted must be a Certificate, a Choice or a Cascade")
-    count = len(fitted.fallback)
-    return _Fitted(
-        watch=Watch(cascade=fitted, names=_watching.numbered_names(count)),
-        terms=_evaluation.Terms(target={}, claims=[]),
-        standard=Standard(logged=[False] * count),
-        failures=Failures(share=[0.0] * count, rows=0),
-    )
-
-
-def _of_choice(choice: Choice) -> _Fitted:
-    curves = {}
-    if choice.frontier.price.size:
-        curves["fitted_frontier"] = [choice.frontier.price.tolist(), choice.frontier.loss.tolist()]
-    return _Fitted(
-        watch=_choice.watch_of(choice),
-        terms=_terms(choice, choice.target),
-        certified=choice.certified,
-        baseline=choice.baseline,
-        standard=Standard(
-            logged=choice.logged,
-            agrees_with=choice.baseline if choice.judged_by == "baseline" else None,
-            abstains=choice.abstains,
-        ),
-        failures=Failures(share=[x["failed"] for x in choice.stages.values()], rows=choice.rows),
-        curves=curves,
-    )
-
-
-def _of_certificate(certificate: Certificate) -> _Fitted:
-    cascade = certificate.cascade
-    bounded = "risk" if certificate.baseline is None else "within"
-    target = {bounded: certificate.within, "delta": certificate.delta}
-    if cascade.worst_loss != 1:
-        target["max_loss"] = cascade.worst_loss
-    watch = Watch(
-        cascade=cascade,
-        names=_watching.numbered_names(len(cascade.fallback)),
-        profile=certificate.profile,
-        watched=certificate.watched,
-        measured_rows=certificate.rows,
-        clusters=certificate.clusters,
-    )
-    return _Fitted(
-        watch=watch,
-        terms=_terms(certificate, target),
-        certified=certificate.feasible,
-        baseline=certificate.baseline,
-        standard=Standard(logged=certificate.logged),
-        failures=Failures(share=certificate.failed, rows=certificate.rows),
-    )
-
-
-def _terms(fitted: Certificate | Choice, target: dict[str, float]) -> _evaluation.Terms:
-    per = None if fitted.clusters is None else fitted.per
-    return _evaluation.Terms(
-        target=target,
-        claims=[],
-        per=per,
-        length=fitted.length,
-        rule=fitted.cascade.to_dict,
-    )
-
-
 def _check_finished(walk: Walk, names: Sequence[str]) -> None:
     waiting = np.bincount(walk.wanted[walk.wanted >= 0])
     if waiting.any():
@@ -333,84 +202,12 @@ def _check_finished(walk: Walk, names: Sequence[str]) -> None:
         )
 
 
-def _without_unrun_calls(fit: _Fitted, rows: Batch, walk: Walk) -> Batch:
+def _without_unrun_calls(fit: Promise, rows: Batch, walk: Walk) -> Batch:
     """With no output at hand where a blank only shows that a model was not run."""
     cascade, failures = fit.watch.cascade, fit.failures
     if fit.standard.agrees_with is not None:
         failures = _blanks.where_called(cascade, rows, walk, fit.standard.agrees_with)
     return rows._replace(known=rows.known & ~_blanks.not_run(cascade, rows, walk, failures))
-
-
-def _known_loss(cascade: Cascade, walk: Walk, judged: Judged) -> np.ndarray | None:
-    """Each row's, unless some row's is unknown."""
-    loss = _cascade.kept_loss(cascade, walk, judged.losses)
-    if (walk.wanted >= 0).any() or np.isnan(loss).any():
-        return None
-    return loss
-
-
-def _claims(
-    fit: _Fitted, rows: Batch, judged: Judged, loss: np.ndarray | None
-) -> tuple[list[Claim], list[str]]:
-    """What of the certificate these rows can test; and if nothing, a warning that says why."""
-    fault = _why_untested(fit, rows, judged, loss)
-    if fault is not None:
-        return [], [fault]
-    if loss is None or not fit.certified:
-        return [], []
-    target, cascade = fit.terms.target, fit.watch.cascade
-    risk = Claim(
-        what="the risk",
-        values=loss,
-        rows=judged.counted,
-        counted=True,
-        bound=target["risk"] if "risk" in target else target["within"],
-        worst=cascade.worst_loss,
-    )
-    # A baseline never disagrees with itself.
-    if fit.baseline is None or "risk" in target or judged.by == "reference":
-        return [risk], []
-
-    name = fit.watch.names[fit.baseline]
-    walk = _cascade.alone(cascade, fit.baseline).walk(rows.stages, rows.known)
-    floor = np.where(walk.wanted < 0, _cascade.kept_loss(cascade, walk, judged.losses), np.nan)
-    is_drawn = np.ones(rows.rows, bool) if rows.audited is None else rows.audited
-    if not is_drawn.any() or np.isnan(floor[is_drawn]).any():
-        waiting = walk.wanted[is_drawn & (walk.wanted >= 0)]
-        return [], [_needs_every_row(fit, waiting[0] if waiting.size else fit.baseline)]
-    excess = risk._replace(
-        what=f"the loss beyond that of {name}",
-        values=np.where(is_drawn, loss - floor, 0),
-        rows=judged.counted & is_drawn,
-        paired=True,
-    )
-    return [excess], []
-
-
-def _why_untested(fit: _Fitted, rows: Batch, judged: Judged, loss: np.ndarray | None) -> str | None:
-    """What keeps these rows from giving the loss that was certified, if they were meant to."""
-    baseline = fit.standard.agrees_with
-    if fit.certified and baseline is not None and judged.by != "reference":
-        if rows.labels is None:
-            return _needs_every_row(fit, baseline)
-        name = fit.watch.names[baseline]
-        return f"the certificate is about agreement with {name}; to test it, leave out `labels`"
-    if np.isnan(judged.losses).all() or judged.by is None:
-        return None
-    if loss is None:
-        return "the risk is unknown, as some answers that were kept have no prediction or grade"
-    if fit.certified and _judging.is_another_loss(judged, fit.standard):
-        return _evaluation.about_another_loss()
-    return None
-
-
-def _needs_every_row(fit: _Fitted, stage: int) -> str:
-    name = fit.watch.names[stage]
-    return (
-        f"the certificate was not tested, as that needs {name}'s output on every row, and blanks "
-        f"no more often than its calls failed at fit; run {name} on all of a random sample of "
-        "rows, as a router does with an audit"
-    )
 
 
 def _sum_of_called(cascade: Cascade, rows: Batch, walk: Walk) -> np.ndarray:
