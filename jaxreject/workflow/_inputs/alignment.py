@@ -63,15 +63,20 @@ def with_blank_labels(sources: dict[str, Source], how: str | None) -> dict[str, 
 
     cure = None if len(known) == len(every_id) else "give every row's label, blank if it has none"
     places = _positions(labels, ids, whole, every_id, cure).astype(int)
-    is_text = not labels.is_real
-    values = np.full(
-        (whole.rows, labels.width), "" if is_text else np.nan, object if is_text else float
-    )
+    return sources | {"labels": _among_blanks(labels, places, whole).noting("rows matched by id")}
+
+
+def _among_blanks(labels: Source, places: np.ndarray, whole: Source) -> Source:
+    """A row for each of `whole`, with the labels at their `places`."""
+    shape = (whole.rows, labels.width)
+    values = np.full(shape, np.nan) if labels.is_real else np.full(shape, "", object)
     values[places] = labels.whole().reshape(-1, labels.width)
-    order = np.zeros(whole.rows, int)
-    order[places] = np.arange(labels.rows)
-    spread = dataclasses.replace(
-        labels.at(order) if labels.rows else labels,
+
+    # A message about a label must still name its line in the labels' own file.
+    line = np.zeros(whole.rows, int)
+    line[places] = np.arange(labels.rows)
+    return dataclasses.replace(
+        labels.at(line) if labels.rows else labels,
         shape=(whole.rows, *labels.shape[1:]),
         dtype=values.dtype,
         take=values.__getitem__,
@@ -79,7 +84,6 @@ def with_blank_labels(sources: dict[str, Source], how: str | None) -> dict[str, 
         index=whole.index,
         serials=(),
     )
-    return sources | {"labels": spread.noting("rows matched by id")}
 
 
 def in_one_order(sources: dict[str, Source], how: str | None) -> tuple[Source, dict[str, Source]]:
