@@ -14,6 +14,36 @@ from jaxreject.monitoring._ledger import Batch, Counted, Ledger
 from jaxreject.monitoring._standing import Standing
 
 
+class _InMemory:
+    """It lives in its one connection, so threads take turns."""
+
+    place = "memory"
+
+    def __init__(self) -> None:
+        self._connection = sqlite3.connect(":memory:", check_same_thread=False)
+        self._lock = threading.Lock()
+
+    def __del__(self) -> None:
+        self._connection.close()
+
+    @contextlib.contextmanager
+    def connection(self) -> Iterator[sqlite3.Connection]:
+        with self._lock:
+            yield self._connection
+
+
+class _Lent:
+    """Each use has a connection of its own, and SQLite's locks keep them apart."""
+
+    place = "a database"
+
+    def __init__(self, connect: Callable[[], sqlite3.Connection]) -> None:
+        self._connect = connect
+
+    def connection(self) -> contextlib.closing[sqlite3.Connection]:
+        return contextlib.closing(self._connect())
+
+
 class History:
     """What `evaluate` has counted for one policy or cascade. Each call adds its batch to it.
 
@@ -33,10 +63,8 @@ class History:
     def __init__(
         self, connect: Callable[[], sqlite3.Connection] | None = None, owner: object = None
     ) -> None:
-        self._connect = connect
+        self._database = _InMemory() if connect is None else _Lent(connect)
         self._owner = owner
-        self._memory = sqlite3.connect(":memory:", check_same_thread=False)
-        self._lock = threading.Lock()
 
     @property
     def batches(self) -> int:
@@ -46,7 +74,7 @@ class History:
 
     def to_bytes(self) -> bytes:
         """The database, as its file would hold it."""
-        with self._connection() as connection:
+        with self._database.connection() as connection:
             with _ledger.opened(connection):
                 pass  # a new one gets its tables
             return connection.serialize()
@@ -82,26 +110,14 @@ class History:
         return history
 
     def __repr__(self) -> str:
-        return "<History in memory>" if self._connect is None else "<History in a database>"
+        return f"<History in {self._database.place}>"
 
     def __reduce__(self) -> tuple[Callable[[bytes, object], "History"], tuple[bytes, object]]:
         return _in_memory, (self.to_bytes(), self._owner)
 
-    def __del__(self) -> None:
-        self._memory.close()
-
-    @contextlib.contextmanager
-    def _connection(self) -> Iterator[sqlite3.Connection]:
-        if self._connect is None:
-            with self._lock:
-                yield self._memory
-        else:
-            with contextlib.closing(self._connect()) as connection:
-                yield connection
-
     @contextlib.contextmanager
     def _opened(self) -> Iterator[Ledger]:
-        with self._connection() as connection, _ledger.opened(connection) as ledger:
+        with self._database.connection() as connection, _ledger.opened(connection) as ledger:
             yield ledger
 
     @contextlib.contextmanager
@@ -119,5 +135,6 @@ class History:
 
 def _in_memory(content: bytes, owner: object) -> History:
     history = History(owner=owner)
-    history._memory.deserialize(content)
+    with history._database.connection() as connection:
+        connection.deserialize(content)
     return history
