@@ -20,6 +20,8 @@ def source(
     saved_roles: Mapping[str, str | None] | None = None,
 ) -> Source:
     """What the input's key picks; or else what was picked at fit, if the archive has it."""
+    if isinstance(arrays, Source):  # a stage of a router's log, whose columns are picked already
+        return arrays
     if isinstance(arrays, Lazy):
         if entry.key is not None:
             raise ValueError(f"{arrays.name} holds a single array; leave out ':{entry.key}'")

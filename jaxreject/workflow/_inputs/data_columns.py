@@ -62,14 +62,15 @@ class Sheet(NamedTuple):
 
     def _matching(self, part: str) -> list[int]:
         """The columns that one part of a key picks, by the first way that finds any."""
-        for way in (self._by_title, self._by_pattern, self._by_range):
+        for way in (self.titled, self._by_pattern, self._by_range):
             picked = way(part)
             if picked:
                 return picked
         known = self.listed(range(len(self.titles)))
         raise ValueError(f"{self.table.name} has no column {part!r}; it has {known}")
 
-    def _by_title(self, wanted: str) -> list[int]:
+    def titled(self, wanted: str) -> list[int]:
+        """The one column of this title, if any; failing that, one in another case or spacing."""
         picked = [i for i, title in enumerate(self.titles) if title == wanted]
         if not picked:
             folded = names.folded(wanted)

@@ -159,6 +159,8 @@ def is_arrays(contents: Contents) -> "TypeIs[Arrays]":
 
 
 def _titles(contents: Contents) -> list[str]:
+    if isinstance(contents, Source):
+        return [contents.id_title] if contents.id_title else []
     if isinstance(contents, Lazy):
         return []
     if isinstance(contents, Archive):
@@ -228,7 +230,7 @@ def _from_file(name: str, paths: tuple[Path, ...], hints: Hints) -> list[Content
 
 
 def from_memory(held: object, name: str, hints: Hints) -> list[Contents]:
-    if isinstance(held, Mapping):
+    if isinstance(held, Mapping | Source):
         return [held]
     if name == "groups" and hasattr(held, "iloc"):  # pandas' intervals go by their text
         held = held.astype(str).where(held.notna())  # type: ignore[attr-defined]

@@ -3,6 +3,7 @@
 A record has each model's score and answer as the router saw them, so reading it guesses nothing.
 """
 
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -11,8 +12,11 @@ import msgspec
 import numpy as np
 
 from jaxreject._core.logs import GRADES
-from jaxreject.workflow._inputs import opened
+from jaxreject._core.text import folded
+from jaxreject.workflow._formats.arrays import in_memory
+from jaxreject.workflow._inputs import logs, opened
 from jaxreject.workflow._inputs.answers import Answer
+from jaxreject.workflow._inputs.source import Source
 from jaxreject.workflow._inputs.spec import LOG, ModelSpec, ReadOptions, Spec
 from jaxreject.workflow._inputs.stages import Stage
 
@@ -77,14 +81,14 @@ def read(log: object, spec: Spec, stages: Sequence[Stage], options: ReadOptions)
             called.append(np.ones(len(sheet.table.columns[0]), bool))
             continue
         models[stage.key] = _as_logged(spec.models[stage.key], spec)
-        called.append(_status(sheet, stage.name) != NOT_CALLED)
+        status = _words(sheet, f"{stage.name}_call", (NOT_CALLED, FAILED, ANSWERED))
+        called.append(status != NOT_CALLED)
         given[stage.key] = _stage(sheet, stage.name, models[stage.key])
     if spec.features:
         columns = [_column(sheet, f"feature_{i}") for i in range(spec.features)]
         given["features"] = cells.numbers(sheet.table, columns)
 
-    marks = np.char.lower(cells.texts(sheet.table.columns[_column(sheet, "audited")]).astype(str))
-    _check_among(sheet, "audited", marks, ("true", "false", "1", "0"))
+    marks = _words(sheet, "audited", ("true", "false", "1", "0"))
     reading = msgspec.structs.replace(spec.reading, keys=_other_keys(spec))
     return Logged(
         spec=msgspec.structs.replace(spec, models=models, feature_names=None, reading=reading),
@@ -96,54 +100,65 @@ def read(log: object, spec: Spec, stages: Sequence[Stage], options: ReadOptions)
 
 
 def _sheet(log: object, spec: Spec, stages: Sequence[Stage], options: ReadOptions) -> "Sheet":
+    """Where a text file has several readings, they are settled as for any other input."""
+    inputs = opened.open_inputs({"log": log}, spec.options(options), spec)
+
+    def any_column(entry: opened.Input, contents: opened.Contents) -> Source:
+        sheet = _as_sheet(entry, contents, stages)
+        rows = np.zeros(len(sheet.table.columns[0]))
+        return sheet.describe(Source.of(in_memory(sheet.table.name, rows)), key=None)
+
+    # A column of ids may be another input's, so it is looked for once all are open.
+    dataclasses.replace(inputs, new_id_column=None).sources(any_column)
+    entry = inputs.by_name["log"]
+    return _as_sheet(entry, entry.readings[0], stages)
+
+
+def _as_sheet(entry: opened.Input, contents: opened.Contents, stages: Sequence[Stage]) -> "Sheet":
     from jaxreject.workflow._inputs.data_columns import sheet_of
 
-    options = spec.options(options)
-    entry = opened.open_inputs({"log": log}, options).by_name["log"]
-    table = entry.readings[0]
-    if opened.is_arrays(table) or "audited" not in (table.names or ()):
+    if opened.is_arrays(contents) or "audited" not in map(folded, contents.names or ()):
         raise ValueError(WHAT_IS_TAKEN)
-    own = [title for title in table.names or () if title.startswith(_prefixes(stages))]
-    return sheet_of(table, options.get("id_column"), classes=own, picked=())
-
-
-def _prefixes(stages: Sequence[Stage]) -> tuple[str, ...]:
-    return tuple(f"{stage.name}_" for stage in stages)
+    if entry.key is not None:
+        raise ValueError(f"{contents.name} is read whole, as a log; leave out ':{entry.key}'")
+    prefixes = tuple(folded(f"{stage.name}_") for stage in stages)
+    own = [title for title in contents.names or () if folded(title).startswith(prefixes)]
+    return sheet_of(contents, entry.id_column, classes=own, picked=())
 
 
 def _column(sheet: "Sheet", title: str) -> int:
-    if title not in sheet.titles:
+    found = sheet.titled(title)
+    if not found:
         raise ValueError(f"{sheet.table.name} has no column {title!r}; is it this cascade's log?")
-    return sheet.titles.index(title)
+    return found[0]
 
 
-def _status(sheet: "Sheet", name: str) -> np.ndarray:
+def _words(sheet: "Sheet", title: str, allowed: Sequence[str]) -> np.ndarray:
+    """The column's cells as the `allowed` words, whatever their case and spacing."""
     from jaxreject.workflow._formats.table import texts
 
-    status = texts(sheet.table.columns[_column(sheet, f"{name}_call")])
-    _check_among(sheet, f"{name}_call", status, (NOT_CALLED, FAILED, ANSWERED))
-    return status
+    column = _column(sheet, title)
+    cells = texts(sheet.table.columns[column])
+    word_of = {folded(word): word for word in allowed}
+    read_as = {}
+    for cell in dict.fromkeys(cells):
+        if folded(cell) not in word_of:
+            place = sheet.table.place(int((cells == cell).argmax()), column)
+            raise ValueError(f"{place}: {cell!r:.40} is not one of {', '.join(allowed)}")
+        read_as[cell] = word_of[folded(cell)]
+    return np.array([read_as[cell] for cell in cells])
 
 
-def _check_among(sheet: "Sheet", title: str, cells: np.ndarray, allowed: Sequence[str]) -> None:
-    is_wrong = ~np.isin(cells, allowed)
-    if is_wrong.any():
-        row = int(is_wrong.argmax())
-        place = sheet.table.place(row, _column(sheet, title))
-        raise ValueError(f"{place}: {str(cells[row])!r:.40} is not one of {', '.join(allowed)}")
+def _stage(sheet: "Sheet", name: str, model: ModelSpec) -> Source:
+    """With the table's ids, lines and warnings. The user may have added the column of a grade."""
+    from jaxreject.workflow._inputs.columns import role_values
 
-
-def _stage(sheet: "Sheet", name: str, model: ModelSpec) -> dict[str, np.ndarray | None]:
-    """As a dict by role. The user may have added the column of a grade."""
-    from jaxreject.workflow._inputs import columns
-
-    roles = [*model.roles, *(role for role in GRADES if f"{name}_{role}" in sheet.titles)]
+    grades = [role for role in GRADES if sheet.titled(f"{name}_{role}")]
+    columns = {role: _column(sheet, f"{name}_{role}") for role in (*model.roles, *grades)}
     as_text = model.words or None
-    log = {
-        role: columns.role_values(sheet.table, role, _column(sheet, f"{name}_{role}"), as_text)
-        for role in roles
-    }
-    return {**log, "id": sheet.ids}
+    arrays = {role: role_values(sheet.table, role, i, as_text) for role, i in columns.items()}
+    log = logs.from_arrays(sheet.table.name, arrays, titles=dict.fromkeys(columns))
+    return sheet.describe(log, key=None)
 
 
 def _as_logged(fitted: ModelSpec, spec: Spec) -> ModelSpec:

@@ -121,6 +121,64 @@ def test_grades_may_be_added_to_the_log_and_features_are_in_it():
     assert (found.labelled, found.risk) == (300, pytest.approx(1 - is_right[is_graded].mean()))
 
 
+@pytest.fixture
+def saved_log(run):
+    """A router, its log, the labels, and what `evaluate` finds in that."""
+    router, (labels, outputs) = fitted(forms.as_logs), forms.as_logs(1)
+    log = pd.DataFrame(log_of(served(router.with_audit(0.3, seed=0), outputs)))
+    return router, log, labels, figures(workflow.evaluate(router, log, labels))
+
+
+def test_a_logs_case_and_spacing_do_not_matter(saved_log):
+    router, log, labels, expected = saved_log
+    log = log.assign(
+        small_call=" " + log.small_call.str.upper(), audited=log.audited.map(" {} ".format)
+    )
+    log.rename(columns=lambda title: title.replace("_", " ").title()).to_csv("log.csv", index=False)
+    assert figures(workflow.evaluate(router, "log.csv", labels)) == pytest.approx(expected)
+
+
+def test_every_line_of_a_log_is_accounted_for(saved_log):
+    router, log, labels, expected = saved_log
+    header, *lines = log.to_csv(index=False).splitlines(keepends=True)
+    Path("log.csv").write_text("".join(["Monday\n", header, *lines[:5], header, *lines[5:]]))
+    found = workflow.evaluate(router, "log.csv", labels)
+    assert figures(found) == pytest.approx(expected)
+    assert "lines 1, 8 skipped" in found.inputs["stage small"]["notes"]
+
+    log.assign(small_price=np.where(log.index == 3, -1, log.small_price)).to_csv(
+        "log.csv", index=False
+    )
+    with pytest.raises(ValueError, match=r"log\.csv, line 5"):
+        workflow.evaluate(router, "log.csv", labels)
+
+
+def test_a_stray_quotation_mark_swallows_no_row_of_a_log(saved_log):
+    router, log, _, _ = saved_log
+    text = log.assign(note=[f"n{i}" for i in log.index]).to_csv(index=False)
+    Path("log.csv").write_text(text.replace(",n3\n", ',"n3\n').replace(",n9\n", ',n9"\n'))
+    with pytest.raises(ValueError, match="a quoted cell runs over lines"):
+        workflow.evaluate(router, "log.csv")
+
+
+def test_a_logs_ids_may_have_any_title(saved_log):
+    router, log, labels, expected = saved_log
+    log = log.rename(columns={"id": "request"})
+    shuffled = log[["request"]].assign(label=labels).sample(frac=1, random_state=0)
+    for given in (labels, shuffled):
+        found = workflow.evaluate(router, log, given, id_column="request")
+        assert figures(found) == pytest.approx(expected)
+    with pytest.raises(ValueError, match="no input has a column 'ticket'"):
+        workflow.evaluate(router, log, labels, id_column="ticket")
+
+
+def test_a_key_after_a_log_is_not_ignored(saved_log):
+    router, log, _, _ = saved_log
+    log.to_csv("log.csv", index=False)
+    with pytest.raises(ValueError, match="leave out ':small_score'"):
+        workflow.evaluate(router, "log.csv:small_score")
+
+
 def test_what_is_not_this_routers_log_is_refused():
     router, (_, outputs) = fitted(forms.as_logs), forms.as_logs(1)
     log = pd.DataFrame(log_of(served(router, outputs)))

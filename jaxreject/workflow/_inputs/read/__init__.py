@@ -81,7 +81,7 @@ def dataset(
         costs=_costs(inputs.costs, lineup.classes, options),
         features=_features(lineup.sources.get("features"), kept, spec),
         extra=_extra_scores(lineup.sources, lineup.anchor, keep),
-        warnings=[line for source in lineup.sources.values() for line in source.warnings],
+        warnings=_warnings(lineup.sources),
     )
 
 
@@ -145,6 +145,11 @@ def _with_notes(sources: Sources, spec: Spec) -> Sources:
         if "price" in sources[name].roles and not spec.is_cascade:
             noted[name] = sources[name].noting("price not used")
     return noted
+
+
+def _warnings(sources: Sources) -> list[str]:
+    """Each once, though several inputs may come from one file."""
+    return list(dict.fromkeys(line for source in sources.values() for line in source.warnings))
 
 
 def _at(values: np.ndarray | None, keep: np.ndarray) -> np.ndarray | None:
