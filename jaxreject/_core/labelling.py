@@ -206,6 +206,15 @@ class Strata(NamedTuple):
             most = max(most, scale / least)
         return np.minimum(weight / most, 1) if most else weight
 
+    def worth_within(self, drawn: np.ndarray) -> np.ndarray | None:
+        """The same, where labels stand for the `drawn` rows alone and fell at random among them."""
+        own = Strata(Labelling(self.labelling.labelled[drawn]), self.accepted[drawn]).worth(True)
+        if own is None:
+            return None
+        worth = np.zeros(drawn.size)
+        worth[drawn] = own
+        return worth
+
     def without(self, rows: np.ndarray) -> "Strata":
         """As if these had no label."""
         labelled = self.labelling.labelled & ~rows

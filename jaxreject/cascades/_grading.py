@@ -55,6 +55,8 @@ def graded(
         claim._replace(values=on_all_rows(claim.values, 0), rows=on_all_rows(claim.rows, True))
         for claim in claims
     ]
+    if rows.audited is not None and any(claim.paired for claim in claims):
+        claims, untested = _on_the_audit(claims, rows, rows.audited, is_lost=walk.answered_by < 0)
     is_unmeasured = loss is None and was_fitted_on_logged_loss
     return Graded(
         loss=None if loss is None else on_all_rows(loss, 0),
@@ -64,6 +66,21 @@ def graded(
         claims=claims,
         warnings=warnings + untested,
     )
+
+
+def _on_the_audit(
+    claims: list[Claim], rows: Batch, audited: np.ndarray, is_lost: np.ndarray
+) -> tuple[list[Claim], list[str]]:
+    """A gap is known only where the baseline was called at random, so only those rows count."""
+    if rows.labelling is not None:
+        drawn = rows.labelling.at(audited & ~is_lost)
+        # Unequal chances may or may not allow for the audit, and either reading can bias the gap.
+        if not drawn.labelled.all() and np.ptp(drawn.chances) > 0:
+            return [], [
+                "the certificate was not tested, as the audited rows had unequal chances of a "
+                "label, and some have none; give only the days whose audited rows all have labels"
+            ]
+    return [claim._replace(counted=audited, audited=True) for claim in claims], []
 
 
 def _known_loss(cascade: Cascade, walk: Walk, judged: Judged) -> np.ndarray | None:
@@ -106,7 +123,6 @@ def _claims(
     excess = risk._replace(
         what=f"the loss beyond that of {name}",
         values=np.where(is_drawn, loss - floor, 0),
-        rows=judged.counted & is_drawn,
         paired=True,
     )
     return [excess], []

@@ -28,6 +28,14 @@ class Claim(NamedTuple):
     bound: float
     worst: float = 1
     paired: bool = False  # whether the values are differences, from -1 to 1
+    audited: bool = False  # whether the counted rows are a random draw of the `rows`
+
+    def worth(self, strata: Strata | None) -> np.ndarray | float | None:
+        """How much each row's label counts; or None if the labels cannot stand for the rest."""
+        if strata is None:
+            return 1.0
+        # Rows are often labelled because they were audited, and a chance over all rows hides that.
+        return strata.worth_within(self.counted) if self.audited else strata.worth(self.counted)
 
 
 class Sample(NamedTuple):
@@ -137,13 +145,11 @@ def _bets_by_group(
     chance = np.ones(stretch.size) if sample.chance is None else sample.chance
     # A row without a label stays, as part of its cluster's size, but weighs nothing.
     rows = np.flatnonzero((groups.member >= 0) & claim.rows & (chance > 0))
-    if sample.strata is not None:
-        worth = sample.strata.worth(claim.counted)
-        if worth is None:
-            return
-        chance = chance * worth
+    worth = claim.worth(sample.strata)
+    if worth is None:
+        return
     group, count = groups.member[rows].astype(int), len(groups.names)
-    mass = (chance * claim.counted)[rows]
+    mass = (chance * worth * claim.counted)[rows]
     values = _as_shares(claim, np.where(mass > 0, claim.values[rows], 0))
 
     # One bet is placed on each draw: a row, or else a cluster's rows in one group.

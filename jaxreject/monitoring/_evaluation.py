@@ -177,7 +177,7 @@ def _sample(
         return None, []
     if not any(np.any(claim.rows & claim.counted & decided.has_label) for claim in terms.claims):
         return None, ["no row with a known loss was accepted, so nothing was tested"]
-    if not all(decided.tells_of(claim.counted) for claim in terms.claims):
+    if any(claim.worth(decided.strata) is None for claim in terms.claims):
         return None, [
             "the certificate was not tested, as that needs labels that can stand for the accepted "
             "rows and for the rejected ones"
