@@ -161,7 +161,8 @@ def _scored(fitted: Profile, new: Observed) -> list[Change]:
 
 
 def _predicted(fitted: Profile, new: Observed, class_names: Mapping[str, str]) -> list[Change]:
-    if new.prediction is None:
+    # A log need not give its answers again, and then each is -1.
+    if new.prediction is None or (new.prediction < 0).all():
         return []
     answers, shares = _profile.answer_shares(new.prediction, new.weights)
     now = {

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jaxreject import cascades, monitoring
+from jaxreject import cascades, monitoring, policies
 from jaxreject.policies import Decision
 
 
@@ -84,3 +84,13 @@ def test_copies_of_a_few_rows_are_no_drift():
 def test_a_fall_from_a_tie_is_drift(fitted, new):
     assert monitoring.drift(fitted, new).drifted
     assert not monitoring.drift(fitted, fitted[::2]).drifted
+
+
+@pytest.mark.parametrize("names", [np.arange(3), np.array(["cat", "dog", "owl"])])
+def test_a_log_that_leaves_out_its_answers_has_not_drifted(names):
+    rng = np.random.default_rng(0)
+    scores, answers = {"confidence": rng.random(3000)}, names[rng.integers(3, size=3000)]
+    policy = policies.fit(scores | {"prediction": answers}, key=jax.random.key(0), coverage=0.5)
+    assert not policies.apply(policy, scores).warnings
+    assert policies.evaluate(policy, scores | {"correct": np.ones(3000)}).drift is False
+    assert policies.evaluate(policy, scores | {"prediction": names[[0] * 3000]}).drift
