@@ -46,6 +46,23 @@ def where_called(cascade: Cascade, rows: Batch, walk: Walk, stage: int) -> Failu
     return Failures(share=share.tolist(), rows=blank.size)
 
 
+def about_failures(
+    cascade: Cascade, rows: Batch, walk: Walk, fitted: Failures, names: Sequence[str]
+) -> list[str]:
+    """For a router's own log: the models that fail clearly more often than they did at fit."""
+    is_called = (walk.turn > 0) & ~cascade.scoreless
+    has_failed = is_called & np.isnan(rows.stages.score)
+    warnings = []
+    for stage, name in enumerate(names):
+        failed, calls = int(has_failed[:, stage].sum()), int(is_called[:, stage].sum())
+        if _exceeds(failed, calls, fitted.share[stage], fitted.rows):
+            warnings.append(
+                f"{name} failed in {failed} of its {calls} calls, against "
+                f"{fitted.share[stage]:.1%} at fit; a certificate covers only the fitted rate"
+            )
+    return warnings
+
+
 def _blank(cascade: Cascade, rows: Batch) -> np.ndarray:
     """Without a score; or without a prediction, where nothing else grades the answer."""
     blank = np.isnan(rows.stages.score) & ~cascade.scoreless
@@ -60,10 +77,14 @@ def _blank(cascade: Cascade, rows: Batch) -> np.ndarray:
 
 
 def _are_too_many(blank: int, spare: int, fitted_share: float, fitted_rows: int) -> bool:
-    if blank == spare:  # however few they are, nothing shows that the model was run on any
-        return True
-    if blank <= fitted_share * spare:
+    # If all are blank, however few they are, nothing shows that the model was run on any.
+    return blank == spare or _exceeds(blank, spare, fitted_share, fitted_rows)
+
+
+def _exceeds(count: int, rows: int, fitted_share: float, fitted_rows: int) -> bool:
+    """Whether so many of these rows are clearly more than the fitted share."""
+    if count <= fitted_share * rows:
         return False
     if not fitted_rows:
         return True
-    return inference.fisher_test(fitted_share, fitted_rows, blank / spare, spare) < _LEVEL
+    return inference.fisher_test(fitted_share, fitted_rows, count / rows, rows) < _LEVEL

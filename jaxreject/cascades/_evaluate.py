@@ -124,9 +124,11 @@ def evaluate(
         raise ValueError(frontend.worded(message))
     cascade = fit.watch.cascade
     walk, drifts, warnings = _watching.follow(fit.watch, rows, class_names, lacks_clusters=False)
-    _check_finished(walk, fit.watch.names)
+    _check_finished(walk, fit.watch.names, is_own_log=rows.audited is not None)
     if rows.audited is None:
         rows = _without_unrun_calls(fit, rows, walk)
+    else:
+        warnings += _blanks.about_failures(cascade, rows, walk, fit.failures, fit.watch.names)
     score = _sum_of_called(cascade, rows, walk)
 
     has_label = _has_label(fit, rows)
@@ -192,14 +194,14 @@ def _strata(
     return found.strata
 
 
-def _check_finished(walk: Walk, names: Sequence[str]) -> None:
+def _check_finished(walk: Walk, names: Sequence[str], is_own_log: bool) -> None:
     waiting = np.bincount(walk.wanted[walk.wanted >= 0])
-    if waiting.any():
-        name = names[int(waiting.argmax())]
-        raise ValueError(
-            f"{waiting.max()} rows still need {name}; route them to see which, and add its outputs "
-            "for those"
-        )
+    if not waiting.any():
+        return
+    cure = "route them to see which, and add its outputs for those"
+    if is_own_log:
+        cure = "the log has no such calls, so is it this cascade's?"
+    raise ValueError(f"{waiting.max()} rows still need {names[int(waiting.argmax())]}; {cure}")
 
 
 def _without_unrun_calls(fit: Promise, rows: Batch, walk: Walk) -> Batch:

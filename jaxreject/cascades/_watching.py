@@ -91,7 +91,7 @@ def _about_outputs(watch: Watch, rows: Batch, walk: Walk) -> list[str]:
         for warning in _drift.about_range(score, watch.score_ranges.get(name)):
             warnings.append(f"{name}: {warning}")
         failed = failed_calls[:, stage].sum()
-        if failed:
+        if failed and rows.audited is None:  # a router's own log leaves no doubt that they failed
             warnings.append(
                 f"{name} is blank or NaN in {failed} rows that reached it, which were sent on as "
                 "failed calls; leave out any row that it has not been run on yet"

@@ -117,7 +117,8 @@ def _sheet(log: object, spec: Spec, stages: Sequence[Stage], options: ReadOption
 def _as_sheet(entry: opened.Input, contents: opened.Contents, stages: Sequence[Stage]) -> "Sheet":
     from jaxreject.workflow._inputs.data_columns import sheet_of
 
-    if opened.is_arrays(contents) or "audited" not in map(folded, contents.names or ()):
+    telling = {"audited", *(folded(f"{stage.name}_call") for stage in stages)}
+    if opened.is_arrays(contents) or telling.isdisjoint(map(folded, contents.names or ())):
         raise ValueError(WHAT_IS_TAKEN)
     if entry.key is not None:
         raise ValueError(f"{contents.name} is read whole, as a log; leave out ':{entry.key}'")

@@ -172,6 +172,26 @@ def test_a_logs_ids_may_have_any_title(saved_log):
         workflow.evaluate(router, log, labels, id_column="ticket")
 
 
+def test_failed_calls_draw_a_warning_only_beyond_the_fitted_rate():
+    labels, outputs = forms.with_failures(1)
+    router = fitted(lambda _: (labels, outputs))
+    usual = pd.DataFrame(log_of(served(router, outputs)))
+    assert (usual.filter(like="_call") == "failed").any(axis=None)
+    assert not [
+        x
+        for x in workflow.evaluate(router, usual, labels).warnings
+        if "failed in" in x or "blank" in x
+    ]
+
+    first = str(served(router, outputs)[0].called[0])
+    models = {name: rows_of(x).__getitem__ for name, x in outputs.items()} | {
+        first: lambda i: 1 / 0
+    }
+    outage = log_of(router.run(models, i) for i in range(ROWS))
+    warnings = workflow.evaluate(router, outage, labels).warnings
+    assert any(x.startswith(f"{first} failed in {ROWS} of its {ROWS} calls") for x in warnings)
+
+
 def test_a_key_after_a_log_is_not_ignored(saved_log):
     router, log, _, _ = saved_log
     log.to_csv("log.csv", index=False)
@@ -185,6 +205,11 @@ def test_what_is_not_this_routers_log_is_refused():
     for given, message in [
         (outputs["small"], "or else its answers' records"),
         (log.drop(columns="medium_call"), "is it this cascade's log"),
+        (log.drop(columns="audited"), "no column 'audited'"),
+        (
+            log.assign(small_score=1e30, medium_call="not called", large_call="not called"),
+            "is it this cascade's\\?",
+        ),
         (log.assign(small_call="skipped"), "'skipped' is not one of"),
     ]:
         with pytest.raises(ValueError, match=message):
