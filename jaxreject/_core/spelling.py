@@ -51,8 +51,17 @@ def groups_by_text(values: Any) -> Groups:
     return Groups.of(list(map(_group_name, texts)), inverse)
 
 
+def without_point(name: str) -> str:
+    """7 for 7.0, which is what a blank or a merge in pandas makes of an id or a group."""
+    if "." not in name:  # as in most ids, of which there may be millions
+        return name
+    whole, _, decimals = name.partition(".")
+    is_whole = set(decimals) == {"0"} and whole.removeprefix("-").isdecimal()
+    return whole if is_whole else name
+
+
 def _group_name(text: str) -> str:
-    text = re.sub(r"^(-?\d+)\.0+$", r"\1", text.strip())
+    text = without_point(text.strip())
     return text.capitalize() if text.lower() in ("true", "false") else text
 
 

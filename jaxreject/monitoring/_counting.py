@@ -65,16 +65,16 @@ Test = Callable[[np.ndarray], Mapping[str, Gains]]
 def add(ledger: Ledger, watch: Watch, rows: Arrival, test: Test, tests: int) -> list[str]:
     """Its warnings and errors have options between backticks."""
     number = ledger.standing().batches + 1
+    ids = None if watch.ids is None else _hashed_ids(watch.ids)
     if watch.replace is not None:
-        number = _forgotten(ledger, watch.replace)
+        number = _forgotten(ledger, watch.replace, ids)
 
-    ids = digest = None
-    if watch.ids is None:
+    digest = None
+    if ids is None:
         digest = _digest(rows.score)
         is_old, warnings = _old_by_digest(ledger, rows, digest, number)
     else:
-        ids = _hashed_ids(watch.ids)
-        is_old, warnings = _old_by_id(ledger, rows, ids, watch.ids)
+        is_old, warnings = _old_by_id(ledger, rows, ids, np.asarray(watch.ids))
     is_late = _in_counted_clusters(rows, is_old)
     if is_late.any():
         warnings.append(
@@ -104,14 +104,20 @@ def so_far(ledger: Ledger) -> Verdict:
     return Verdict(list(standing.contradictions.values()), steps, ledger.evidence(steps))
 
 
-def _forgotten(ledger: Ledger, number: int) -> int:
+def _forgotten(ledger: Ledger, number: int, ids: np.ndarray | None) -> int:
     """The number of a batch that is to be replaced, whose rows may now count again."""
     first, last = ledger.standing("carried").batches + 1, ledger.standing().batches
     if not isinstance(number, int | np.integer) or not 1 <= number <= last:
         raise ValueError(f"there is no batch {number} to replace; {last} have been counted")
     if number < first:
         raise ValueError(f"batch {number} was counted in format 3, and so cannot be replaced")
-    ledger.forget(int(number))
+    may_be_its_rows = ids is None or (ledger.counted(ids).batch == number).any()
+    had_ids = ledger.forget(int(number)) > 0
+    if had_ids and not may_be_its_rows:  # the error undoes the forgetting
+        raise ValueError(
+            f"none of these rows was counted in batch {number}; correct `replace`, or if that "
+            "batch had the wrong ids, give `new_rows` in place of ids"
+        )
     return int(number)
 
 
@@ -227,8 +233,7 @@ def _hashed_ids(ids: np.ndarray) -> np.ndarray:
     texts, inverse = spelling.written(ids)
     if "" in texts:
         raise ValueError("a row has a blank id; give each row an id, or `new_rows` in their place")
-    # A merge in pandas turns 7 into 7.0.
-    plain = [x[:-2] if x.endswith(".0") and x[:-2].isdecimal() else x for x in texts]
+    plain = map(spelling.without_point, texts)
     # Ids that differ only at their end share the top bits. So a batch of ids that count up is kept
     # on a few pages of the database, and not scattered over them all.
     near = functools.cache(functools.partial(_hashed, size=2))

@@ -111,9 +111,9 @@ class Ledger:
         columns = (values[order].tolist() for values in (ids, *rows))
         self._run_each("REPLACE INTO rows VALUES (?, ?, ?, ?)", zip(*columns, strict=True))
 
-    def forget(self, batch: int) -> None:
-        """Its rows. That is rare, so it takes a pass over them all, and adding needs no index."""
-        self._run("DELETE FROM rows WHERE batch = ?", (batch,))
+    def forget(self, batch: int) -> int:
+        """Its rows, and how many they were. That is rare, so adding rows keeps no index for it."""
+        return self._run("DELETE FROM rows WHERE batch = ?", (batch,)).rowcount
 
     def put(self, batch: Batch) -> None:
         gains = None if batch.gains is None else json.dumps(batch.gains)

@@ -750,6 +750,33 @@ def labels_for_other_rows_too(p):
     return f"fit m.csv {LABELLED}", halves(p.doubt[some], p.wrong[some])
 
 
+@case("to match its rows by their index", give("--align id"))
+def some_labels_under_an_index(p):
+    fitted("p.csv")
+    some = np.sort(p.shuffled[:30])
+    table("m.csv", **{"": np.arange(ROWS)}, p=p.probs)
+    table("y.csv", **{"": some}, label=p.labels[some])
+
+    def check(result):
+        assert_allclose(result["risk"], p.wrong[some][~p.is_rejected[some]].mean())
+
+    return "evaluate r.json m.csv --labels y.csv", check
+
+
+@case(
+    "seems to grade the answers",
+    give(r"FILE:\S+", A="confidence", B="correct"),
+    retype("in the model's log", " --labels m.csv:correct", ""),
+    problem=binary,
+)
+def grades_as_labels(p):
+    table("m.csv", confidence=p.confidence, prediction=p.prediction, correct=~p.wrong)
+    return (
+        f"fit <m.csv:confidence=confidence,prediction=prediction> --labels m.csv:correct {FIT}",
+        p.as_log,
+    )
+
+
 @case("--align shared needs ids", retype("ids for the model", "p.csv", "m.csv"))
 def shared_rows_without_ids(p):
     command, check = CASES["labels_for_other_rows_too"].draw(p.seed)
@@ -1203,6 +1230,29 @@ def state_with_a_batch_of_wrong_scores(p):
     workflow.evaluate("r.json", "m.csv", p.labels[p.shuffled], state="s.json")
     table("m.csv", id=p.ids, p=p.probs)
     return command.replace(" --new-rows", "").replace("p.csv", "m.csv"), check
+
+
+def _replacing_batch_one(p):
+    """The rows of batch 2, after a batch 1 of other ids."""
+    command, _ = _monitored(p, "--state s.json --replace 1")
+    for ids in ([f"old{i}" for i in range(ROWS)], p.ids):
+        table("m.csv", id=ids, p=p.probs)
+        workflow.evaluate("r.json", "m.csv", p.labels, state="s.json")
+
+    def check(result):
+        assert (result["batches"], result["labelled"]) == (2, ROWS)
+
+    return command.replace(" --new-rows", "").replace("p.csv", "m.csv"), check
+
+
+@case("none of these rows was counted", retype("correct --replace", "--replace 1", "--replace 2"))
+def another_batchs_number(p):
+    return _replacing_batch_one(p)
+
+
+@case("none of these rows was counted", give("--new-rows"))
+def a_batch_that_had_the_wrong_ids(p):
+    return _replacing_batch_one(p)
 
 
 @case("for a history to count", give("--state", "s.json"))

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from jaxreject._core.spelling import without_point
 from jaxreject.workflow._formats.writing import unescaped
 from jaxreject.workflow._inputs.source import Source
 from jaxreject.workflow._inputs.spec import is_model
@@ -54,15 +55,16 @@ def with_blank_labels(sources: dict[str, Source], how: str | None) -> dict[str, 
     if own is None or every is None or len(whole.leading) > 1:
         return sources
     every_id = _comparable(every)
-    ids, known = _ids_as_routed(own, every_id), set(every_id)
+    ids, known = _comparable(own), set(every_id)
     if known <= set(ids):
         return sources
     if how == "shared":
         labels = _rows_among(labels, ids, known)
         ids = [name for name in ids if name in known]
 
-    cure = None if len(known) == len(every_id) else "give every row's label, blank if it has none"
-    places = _positions(labels, ids, whole, every_id, cure).astype(int)
+    _check_distinct(whole, every_id, "give every row's label, blank if it has none")
+    _check_distinct(labels, ids, "give each row one label")
+    places = _positions(labels, ids, whole, every_id)
     return sources | {"labels": _among_blanks(labels, places, whole).noting("rows matched by id")}
 
 
@@ -75,8 +77,11 @@ def _among_blanks(labels: Source, places: np.ndarray, whole: Source) -> Source:
     # A message about a label must still name its line in the labels' own file.
     line = np.zeros(whole.rows, int)
     line[places] = np.arange(labels.rows)
+    placed = (
+        labels.at(line) if labels.rows else dataclasses.replace(labels, lines=None, origin=None)
+    )
     return dataclasses.replace(
-        labels.at(line) if labels.rows else labels,
+        placed,
         shape=(whole.rows, *labels.shape[1:]),
         dtype=values.dtype,
         take=values.__getitem__,
@@ -197,8 +202,8 @@ def _rows_among(source: Source, ids: list[str], wanted: set[str]) -> Source:
 
 
 def _comparable(ids: np.ndarray) -> list[str]:
-    """Without the escapes that a written CSV adds, so that an id matches its written form."""
-    return list(map(unescaped, ids))
+    """Without what saving or merging a table may add, so that an id matches its written form."""
+    return [without_point(unescaped(name)) for name in ids]
 
 
 def _in_order_of(source: Source, like: Source, how: str | None) -> Source:
@@ -264,7 +269,8 @@ def _namings(source: Source) -> list[list[str]]:
 def _places_in(source: Source, whole: Source, how: str | None) -> np.ndarray:
     """Where each row stands in `whole`, of which the source may hold only some, in any order."""
     every_id = _comparable(names_of_rows(whole))
-    ids = _ids_as_routed(source.marks if how == "id" else source.ids, every_id)
+    marks = source.marks if how == "id" else source.ids
+    ids = [] if marks is None else _comparable(marks)
     names_every_row = len(set(ids)) == len(every_id) and set(ids) == set(every_id)
     if source.rows == whole.rows and (how == "position" or not names_every_row):
         order = _order(source, whole, how)
@@ -277,16 +283,6 @@ def _places_in(source: Source, whole: Source, how: str | None) -> np.ndarray:
             "to say which; add the column id from the routes, or give --id-column or --align id"
         )
     return _positions(source, ids, whole, every_id, "give each row its own id from the routes")
-
-
-def _ids_as_routed(marks: np.ndarray | None, every_id: list[str]) -> list[str]:
-    """The ids as the routes spelled them. A merge in pandas turns 7 into 7.0."""
-    if marks is None:
-        return []
-    ids = _comparable(marks)
-    if ids and ids[0] not in every_id and all(name.endswith(".0") for name in ids):
-        return [name.removesuffix(".0") for name in ids]
-    return ids
 
 
 def _positions(
@@ -303,10 +299,10 @@ def _positions(
         cure = _FIX_IDS
     _check_distinct(holder, ids, cure)
     _check_distinct(partner, known, cure)
-    return np.array([position[name] for name in ids])
+    return np.array([position[name] for name in ids], int)
 
 
 def _check_distinct(source: Source, ids: list[str], cure: str) -> None:
-    name, count = Counter(ids).most_common(1)[0]
-    if count > 1:
+    if len(set(ids)) < len(ids):
+        name, count = Counter(ids).most_common(1)[0]
         raise ValueError(f"{source.name}: id {name!r} occurs {count} times; {cure}")

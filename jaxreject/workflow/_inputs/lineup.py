@@ -9,6 +9,7 @@ from jaxreject._core import checks, clusters, spelling, weighting
 from jaxreject._core.groups import MOST_GROUPS, Groups
 from jaxreject.workflow._inputs import alignment, classes, logs
 from jaxreject.workflow._inputs.source import Source, Sources
+from jaxreject.workflow._inputs.spec import is_model
 
 
 class Lineup(NamedTuple):
@@ -79,6 +80,7 @@ def line_up(
     if known and labels and labels.titles and labels.width > 1:  # one-hot, under a header
         sources = sources | {"labels": classes.arranged(labels, (), None, classes.Owner.of(known))}
 
+    _check_every_chance(sources, align)
     sources = alignment.with_blank_labels(sources, align)
     if partial:
         anchor, sources, covered = alignment.spread(sources, align)
@@ -97,6 +99,19 @@ def line_up(
         answering = [name for name, source in sources.items() if name == "labels" or source.log]
         sources = sources | {name: sources[name].filled(weights > 0) for name in answering}
     return Lineup(sources=sources, anchor=anchor, classes=known, covered=covered, weights=weights)
+
+
+def _check_every_chance(sources: Sources, align: str | None) -> None:
+    """Leaving out the rows that have no chance beside them would leave only the labelled ones."""
+    chance = sources.get("label_chance")
+    if chance is None or chance.ids is None or align == "shared":
+        return
+    model = max((x for name, x in sources.items() if is_model(name)), key=lambda x: x.rows)
+    if chance.rows < model.rows:
+        raise ValueError(
+            f"{chance.name} has {chance.rows} of the {model.rows} rows of {model.name}; give every "
+            "row's chance of a label, whether or not it got one"
+        )
 
 
 def _features(source: Source, anchor: Source) -> Source:

@@ -36,6 +36,7 @@ def infer_and_read(
     if only_labelled and (data.labelled is not None or data.label_chance is not None):
         _check_labels_stand_for_all(data)
         data = _by_chance(dataset(only_labelled=True), data.kept.size)
+    plausibility.check_not_grades(data)
     plausibility.check_label_base(data)
     plausibility.check_lone_columns(data)
     plausibility.check_not_reversed(data, data.models)
@@ -102,6 +103,7 @@ def read_by(
         options["align"] = "id"  # there are no rows to leave out
 
     data = read.dataset(inputs, spec, options, graded=graded, partial=spec.is_cascade)
+    plausibility.check_not_grades(data)
     if not spec.is_cascade:  # a cascade gives a new answer the next free number, not its value
         plausibility.check_label_base(data)
     plausibility.check_lone_columns(data)

@@ -14,7 +14,7 @@ from jaxreject.workflow._inputs import names
 from jaxreject.workflow._inputs.source import ENOUGH_ROWS, Log, Source, is_real
 
 _RIGHT, _WRONG = ("true", "yes", "1", "c"), ("false", "no", "0", "i", "n")
-_GRADE_OF_WORD = dict.fromkeys(_RIGHT, 1.0) | dict.fromkeys(_WRONG, 0.0) | {"p": 0.5, "": np.nan}
+GRADE_OF_WORD = dict.fromkeys(_RIGHT, 1.0) | dict.fromkeys(_WRONG, 0.0) | {"p": 0.5, "": np.nan}
 
 
 def are_enough(titled_roles: Collection[str]) -> bool:
@@ -194,9 +194,9 @@ def _typed(name: str, role: str, values: np.ndarray) -> np.ndarray:
     if role == "prediction":
         return np.array(cells, object)
     for cell in cells:
-        if role != "correct" or cell.lower() not in _GRADE_OF_WORD:
+        if role != "correct" or cell.lower() not in GRADE_OF_WORD:
             raise ValueError(f"{name}: {role} must hold numbers, not {cell!r:.40}; write it as one")
-    return np.array([_GRADE_OF_WORD[cell.lower()] for cell in cells], float)
+    return np.array([GRADE_OF_WORD[cell.lower()] for cell in cells], float)
 
 
 def _as_answers(numbers: np.ndarray) -> np.ndarray:

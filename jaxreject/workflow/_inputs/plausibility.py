@@ -6,8 +6,10 @@ import numpy as np
 
 from jaxreject._core.chunks import chunks
 from jaxreject._core.outputs import Outputs
+from jaxreject._core.spelling import spellings
 from jaxreject.workflow._inputs import names
 from jaxreject.workflow._inputs.dataset import Dataset
+from jaxreject.workflow._inputs.logs import GRADE_OF_WORD
 from jaxreject.workflow._inputs.source import ENOUGH_ROWS, Source
 from jaxreject.workflow._inputs.spec import purpose
 
@@ -26,6 +28,26 @@ def check_label_base(data: Dataset) -> None:
             raise ValueError(
                 f"{data.sources['labels'].name} has no label 0, and the model fits it better as "
                 "counted from 1; give --label-base 1, or --label-base 0 if it is right as it is"
+            )
+
+
+def check_not_grades(data: Dataset) -> None:
+    """A column such as `correct` may say whether each answer was right, and not what is."""
+    source = data.sources.get("labels")
+    if data.labels is None or source is None or not names.is_correctness(source.title):
+        return
+    words, inverse = spellings(source.whole().ravel())
+    if source.rows * source.width != data.anchor.rows or set(words) - GRADE_OF_WORD.keys():
+        return
+    grades = np.array([GRADE_OF_WORD[word] for word in words])[inverse][data.kept]
+    for name, labels in _labels_by_model(data).items():
+        right_as_classes = (_labelled_prediction(data, name) == labels).sum()
+        right_as_grades = grades[data.known[name] & (data.labels != -1)].sum()
+        if right_as_grades > right_as_classes:
+            raise ValueError(
+                f"{source.name}: {source.title!r} seems to grade the answers, but labels are true "
+                "classes; give it in the model's log, as FILE:confidence=A,correct=B, or if it "
+                "does hold classes, title it label"
             )
 
 

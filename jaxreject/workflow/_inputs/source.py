@@ -109,7 +109,9 @@ class Source(Lazy):
         )
         if like.width == self.rows * self.width > 1:
             message += "; is it transposed? Classes go last"
-        if self.titles:
+        if self.index is not None and like.marks is not None and self.rows < like.rows:
+            message += "; to match its rows by their index, give --align id"
+        elif self.titles:
             message += "; pick one column as FILE:COLUMN"
         raise ValueError(message)
 

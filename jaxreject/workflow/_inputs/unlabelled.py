@@ -7,7 +7,7 @@ from jaxreject._core.logs import GRADES, is_blank
 from jaxreject._core.spelling import spellings, written
 from jaxreject.workflow._inputs import logs
 from jaxreject.workflow._inputs.lineup import Lineup
-from jaxreject.workflow._inputs.source import Source
+from jaxreject.workflow._inputs.source import Source, Sources
 from jaxreject.workflow._inputs.spec import ReadOptions, is_model, purpose
 
 
@@ -22,13 +22,22 @@ def marked(lineup: Lineup, options: ReadOptions, is_for_fit: bool) -> Lineup:
         if is_for_fit and not has_label.any():
             raise ValueError(f"{labels.name}: no row has a label")
         if not has_label.any():
-            del sources["labels"]
+            sources = _without_labels(sources)
         elif not has_label.all():
             stand_in = _stand_in(labels, has_label, options.get("ignore_label"))
             sources["labels"] = labels.filled(has_label, stand_in)
     if lineup.weights is not None:
         labelled |= lineup.weights == 0
     return lineup._replace(sources=sources, labelled=None if labelled.all() else labelled)
+
+
+def _without_labels(sources: Sources) -> Sources:
+    """Their warnings stay, as one may say why no row has a label."""
+    rest = {name: source for name, source in sources.items() if name != "labels"}
+    first = next(iter(rest))
+    for warning in sources["labels"].warnings:
+        rest[first] = rest[first].warning(warning)
+    return rest
 
 
 def _has_label(labels: Source, anchor: Source) -> np.ndarray:

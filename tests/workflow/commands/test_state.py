@@ -291,3 +291,12 @@ def test_a_process_that_is_killed_as_it_writes_leaves_the_state_whole(migrated):
     result = migrated(batch(3))
     assert (result.batches, result.evidence) == (3, expected.evidence)
     assert Path("s.json").read_bytes() == before
+
+
+def test_replacing_a_batch_by_other_rows_is_refused_and_changes_nothing(check):
+    check(batch(1, worse=0.2))
+    before = check(batch(2, worse=0.2)).evidence
+    with pytest.raises(ValueError, match="none of these rows was counted in batch 2"):
+        check(batch(3), replace=2)
+    again = check(batch(2, worse=0.2))
+    assert (again.evidence, again.batches) == (before, 2)

@@ -100,3 +100,47 @@ def test_compare_and_cascade_use_the_labelled_rows_if_those_stand_for_all():
         workflow.cascade(stages, FRAME, within=0.1)
     router = workflow.cascade(stages, FRAME.assign(label=NAMES[LABELS])[::2], within=0.1)
     assert router.fitted["rows"] == ROWS // 2
+
+
+@pytest.mark.parametrize("as_floats", ["model", "labels", "half of the labels"])
+def test_ids_match_whichever_file_a_merge_turned_into_floats(run, as_floats):
+    whole = np.arange(ROWS).astype(str).astype(object)
+    ids = {"model": whole, "labels": whole}
+    if as_floats in ids:
+        ids[as_floats] = whole + ".0"
+    else:
+        ids["labels"] = np.where(np.arange(ROWS) < ROWS // 2, whole, whole + ".0")
+    model = saved(MODEL.assign(id=ids["model"]), "m.csv")
+    labels = saved(pd.DataFrame({"id": ids["labels"], "label": NAMES[LABELS]})[::-5], "y.csv")
+    found = workflow.evaluate(workflow.fit(MODEL, coverage=1), model, labels)
+    assert found.risk == pytest.approx((PROBS.argmax(-1) != LABELS)[::-5].mean())
+
+
+def test_labels_that_are_all_of_other_days_leave_these_rows_without(run):
+    others = saved(FRAME[LABELLED].assign(id=IDS[LABELLED] + "x"), "y.csv")
+    rejector = workflow.fit(MODEL, NAMES[LABELS], risk=0.2)
+    found = workflow.evaluate(rejector, MODEL, others, align="shared")
+    assert (found.rows, found.labelled, found.contradicted) == (ROWS, 0, None)
+    assert f"{LABELLED.sum()} of its {LABELLED.sum()} rows left out" in found.warnings[0]
+
+
+def test_a_labels_file_with_too_little_or_too_much_is_refused_by_its_cause(run):
+    rejector, some = workflow.fit(MODEL, coverage=1), FRAME.assign(chance=CHANCE)[LABELLED]
+    with pytest.raises(ValueError, match="occurs 2 times; give each row one label"):
+        workflow.evaluate(rejector, MODEL, pd.concat([some, some[:1]]))
+    with pytest.raises(ValueError, match="give every row's chance of a label"):
+        workflow.evaluate(rejector, MODEL, saved(some, "y.csv"), label_chance="y.csv:chance")
+
+
+@pytest.mark.parametrize("words", [(False, True), (0, 1)])
+def test_grades_are_no_labels_but_a_verifiers_classes_may_be_titled_so(words):
+    is_right = PROBS.argmax(-1) == LABELS
+    grades = pd.DataFrame({"id": IDS, "is_correct": np.array(words)[1 * is_right]})
+    log = LOG.assign(prediction=PROBS.argmax(-1))
+    with pytest.raises(ValueError, match="seems to grade the answers"):
+        workflow.evaluate(workflow.fit(log, coverage=1), log, grades[::2])
+
+    says_right = PROBS.max(-1) > 0.55
+    verifier = LOG.assign(prediction=np.array(words)[1 * says_right])
+    fitted = workflow.fit(verifier, grades, coverage=1).fitted
+    assert fitted["risk"] == pytest.approx((says_right != is_right).mean())
