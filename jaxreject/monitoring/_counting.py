@@ -83,6 +83,7 @@ def add(ledger: Ledger, watch: Watch, rows: Arrival, test: Test, tests: int) -> 
         )
 
     is_new = rows.labelled & ~is_old & ~is_late
+    _check_not_in_format_3(ledger, rows.score[is_new])
     gains = test(is_old | is_late) if is_new.any() else {}
     if not gains and watch.replace is None:
         return warnings  # and labels that tested nothing may still do so, once others have come
@@ -203,10 +204,25 @@ def _recognise_format_3(
     if is_sampled.any():
         then = Counted(*(values[is_sampled] for values in then))
         _check_same_rows(then, rows.score[unknown[first[is_sampled]]], _finite(rows.score).std())
-        raise ValueError(
-            f"these rows overlap batch {then.batch.min()}, of which format 3 kept only a sample; "
-            "leave out its rows, or give them first and just as they were"
-        )
+        raise _overlap(int(then.batch.min()))
+
+
+def _check_not_in_format_3(ledger: Ledger, score: np.ndarray) -> None:
+    """Rows that are about to count must not be those of a batch that had no ids to go by."""
+    carried = ledger.standing("carried").batches
+    if not carried:
+        return
+    hashes, counts = np.unique(_format_3.hashed_scores(score), return_counts=True)
+    for sketch, shared in sorted(ledger.sketches_sharing(hashes).items()):
+        if _format_3.overlaps(sketch, shared, counts, carried):
+            raise _overlap(sketch.batch)
+
+
+def _overlap(batch: int) -> ValueError:
+    return ValueError(
+        f"these rows overlap batch {batch}, of which format 3 kept only a sample; leave out its "
+        "rows, or give them first, with ids, and scored by the same kernel and hardware as then"
+    )
 
 
 def _in_counted_clusters(rows: Arrival, is_old: np.ndarray) -> np.ndarray:

@@ -5,14 +5,17 @@ Its users could check a file that grows, so those batches must still be known ag
 
 import base64
 import hashlib
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxreject._core import inference
 from jaxreject.monitoring._ledger import Sketch
 
 _MIX = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, which scatters bits well
+_CHANCE = 1e-5  # a likeness between two batches' scores that is rarer than this is no coincidence
 
 
 class Sampled(NamedTuple):
@@ -24,7 +27,38 @@ class Sampled(NamedTuple):
 
 def sketch(number: int, batch: Mapping[str, Any]) -> Sketch:
     first = np.array(batch["first"], np.uint64).view(np.int64).item()
-    return Sketch(batch=number, rows=batch["rows"], first=first, digest=batch["in_order"])
+    return Sketch(
+        batch=number,
+        rows=batch["rows"],
+        first=first,
+        digest=batch["in_order"],
+        ties=batch["ties"],
+        sampled=sampled_scores(batch).size,
+    )
+
+
+def sampled_scores(batch: Mapping[str, Any]) -> np.ndarray:
+    """The hashes of some of a batch's distinct scores."""
+    return np.frombuffer(base64.b64decode(batch["scores"], validate=True), "<i8")
+
+
+def hashed_scores(score: np.ndarray) -> np.ndarray:
+    return _hashed(score).view(np.int64)
+
+
+def overlaps(old: Sketch, shared: int, counts: np.ndarray, batches: int) -> bool:
+    """Whether new rows have more of a batch's sampled scores than ties can explain.
+
+    They have `shared` of those, and each of their own distinct scores so many times (`counts`).
+    Rows that are all different ones tie across two batches as often as within them.
+    """
+    rows = int(counts.sum())
+    pairs_across = old.sampled * rows
+    pairs_within = math.comb(old.rows, 2) + math.comb(rows, 2)
+    ties_within = old.ties + int((counts * (counts - 1)).sum() // 2)
+    share_within = pairs_within / (pairs_within + pairs_across)
+    chance = inference.binomial_tail(ties_within, ties_within + shared, share_within)
+    return bool(chance < _CHANCE / batches)
 
 
 def sampled(batch: Mapping[str, Any]) -> Sampled:

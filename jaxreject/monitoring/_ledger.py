@@ -3,8 +3,9 @@
 import contextlib
 import json
 import sqlite3
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,8 +24,12 @@ _SCHEMA = (
     )""",
     "CREATE INDEX by_digest ON batches (digest)",
     "CREATE TABLE rows (id INTEGER PRIMARY KEY, batch INTEGER NOT NULL, score REAL, loss REAL)",
-    "CREATE TABLE sketches (batch INTEGER PRIMARY KEY, rows INTEGER, first INTEGER, digest TEXT)",
+    """CREATE TABLE sketches (
+        batch INTEGER PRIMARY KEY, rows INTEGER, first INTEGER, digest TEXT,
+        ties INTEGER, sampled INTEGER
+    )""",
     "CREATE INDEX by_first ON sketches (first)",
+    "CREATE TABLE scores (hash INTEGER, batch INTEGER, PRIMARY KEY (hash, batch)) WITHOUT ROWID",
 )
 
 
@@ -51,6 +56,8 @@ class Sketch(NamedTuple):
     rows: int
     first: int
     digest: str
+    ties: int  # pairs of rows with one score
+    sampled: int  # how many of its scores it kept
 
 
 @contextlib.contextmanager
@@ -94,13 +101,7 @@ class Ledger:
     def counted(self, ids: np.ndarray) -> Counted:
         """The ids are distinct."""
         order = np.argsort(ids)
-        rising = ids[order].tolist()
-        found = []
-        for start in range(0, len(rising), _ASKED_AT_ONCE):
-            asked = rising[start : start + _ASKED_AT_ONCE]
-            marks = ",".join("?" * len(asked))
-            found += self._run(f"SELECT * FROM rows WHERE id IN ({marks})", asked).fetchall()
-
+        found = self._among("SELECT * FROM rows WHERE id", ids[order])
         places = order[np.searchsorted(ids, np.array([row[0] for row in found], int), sorter=order)]
         table = np.zeros((ids.size, 3))
         table[places] = np.array([row[1:] for row in found], float).reshape(-1, 3)
@@ -140,8 +141,27 @@ class Ledger:
         return [evidence for (evidence,) in self._run(query, numbers)]
 
     def put_sketch(self, sketch: Sketch) -> None:
-        self._run("INSERT INTO sketches VALUES (?, ?, ?, ?)", sketch)
+        self._run("INSERT INTO sketches VALUES (?, ?, ?, ?, ?, ?)", sketch)
 
     def sketches_starting_with(self, first: int) -> list[Sketch]:
         found = self._run("SELECT * FROM sketches WHERE first = ? ORDER BY rows DESC", (first,))
         return [Sketch(*row) for row in found]
+
+    def put_scores(self, batch: int, hashes: np.ndarray) -> None:
+        self._run_each("REPLACE INTO scores VALUES (?, ?)", ((x, batch) for x in hashes.tolist()))
+
+    def sketches_sharing(self, hashes: np.ndarray) -> Counter[Sketch]:
+        """How many of these distinct scores each batch of format 3 has in its sample."""
+        found = self._among(
+            "SELECT sketches.* FROM scores JOIN sketches USING (batch) WHERE hash", hashes
+        )
+        return Counter(Sketch(*row) for row in found)
+
+    def _among(self, query: str, keys: np.ndarray) -> list[tuple[Any, ...]]:
+        """The rows of a query whose last column is to be one of the keys."""
+        found = []
+        for start in range(0, keys.size, _ASKED_AT_ONCE):
+            asked = keys[start : start + _ASKED_AT_ONCE].tolist()
+            marks = ",".join("?" * len(asked))
+            found += self._run(f"{query} IN ({marks})", asked).fetchall()
+        return found

@@ -25,6 +25,8 @@ class _BatchIn3(TypedDict):
     rows: Annotated[int, msgspec.Meta(gt=0)]
     first: Annotated[int, msgspec.Meta(ge=0)]
     in_order: str
+    ties: Annotated[int, msgspec.Meta(ge=0)]
+    scores: str
     ids: str
     values: str
 
@@ -35,6 +37,7 @@ class _HistoryIn3(TypedDict):
     log_wealth: dict[str, list[float]]
     contradictions: dict[str, str]
     length: int
+    reuses_ids: bool
 
 
 class _StateIn3(msgspec.Struct, forbid_unknown_fields=True):

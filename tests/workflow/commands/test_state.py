@@ -224,6 +224,19 @@ def test_a_state_of_format_3_goes_on_with_its_evidence_its_alarm_and_its_growing
     assert sorted(x.name for x in Path().iterdir()) == ["afresh.db", "s.json"]
 
 
+@pytest.mark.parametrize("has_ids", [True, False])
+def test_a_batch_of_format_3_without_ids_is_known_by_its_scores(migrated, has_ids):
+    content = json.loads(Path("s.json").read_text())
+    for written in content["history"]["batches"]:
+        written.update(ids="", values="")
+    Path("s.json").write_text(json.dumps(content))
+
+    window = pd.concat([batch(2, worse=0.5)[150:], batch(3)])
+    with pytest.raises(ValueError, match="overlap batch 2"):
+        migrated(window, new_rows=not has_ids)
+    assert migrated(window[50:], new_rows=not has_ids).batches == 3
+
+
 @pytest.mark.parametrize(
     "damage", [{"evidence": "x"}, {"evidence": []}, {"log_wealth": {"a": [1]}}, {"batches": [{}]}]
 )
