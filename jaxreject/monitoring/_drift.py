@@ -83,6 +83,8 @@ def drift(
     if fitted is None:
         raise ValueError("fitted is None, as the profile of a policy that was made by hand is")
     if isinstance(fitted, Profile):
+        if not _profile.has_rows(fitted):
+            raise ValueError("fitted is the profile of no rows, as every weight was 0")
         if fitted_weights is not None or fitted_clusters is not None:
             raise ValueError("a profile holds the fit's weights and clusters; leave them out")
         kept = fitted

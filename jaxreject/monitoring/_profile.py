@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import jax
 import jax.numpy as jnp
@@ -133,6 +133,11 @@ class Profile:
             shares=_at_least(_MOST_ANSWERS, np.array(list(shares["predicted"].values()), float)),
             words=() if is_numbered else names,
         )
+
+
+def has_rows(profile: Profile | None) -> TypeGuard[Profile]:
+    """A traced fit cannot refuse rows that are all absent, and its profile is then of none."""
+    return profile is not None and bool(np.asarray(profile.rows) > 0)
 
 
 def answer_name(answer: int, words: Sequence[str]) -> str:

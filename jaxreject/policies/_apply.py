@@ -12,7 +12,7 @@ from jaxreject._core.clusters import ClusterIds
 from jaxreject._core.groups import Groups
 from jaxreject._core.outputs import Model
 from jaxreject._core.text import listed
-from jaxreject.monitoring import Profile, _drift
+from jaxreject.monitoring import Profile, _drift, _profile
 from jaxreject.policies import _arrays, _diagnostics
 from jaxreject.policies._arrays import ClassNames
 from jaxreject.policies._grouping import GroupIds
@@ -179,7 +179,7 @@ def decide_and_inspect(policy: Policy, rows: Rows) -> Inspected:
         warnings.append(
             message + rows.worded("give `weights` of 0 for padding, and 1 for the rest")
         )
-    elif policy.profile is not None:
+    elif _profile.has_rows(policy.profile):
         drifts = _drifts(policy.profile, rows, decision)
     warnings += _drift.about_drift(drifts or [])
     return Inspected(decision=decision, groups=groups, drifts=drifts, warnings=warnings)

@@ -276,7 +276,10 @@ def _groups(given: GroupIds | None, layout: Layout) -> Groups | None:
         return given
     if not checks.is_readable(given):
         raise ValueError("groups cannot be traced, as they set the policy's shape")
-    groups = spelling.groups_by_text(layout.flat("groups", np.asarray(given)))
+    # Absent rows count for the names' order, as they must where the weights are traced.
+    groups = spelling.groups_by_text(Layout(layout.shape).flat("groups", np.asarray(given)))
+    if layout.kept is not None:
+        groups = groups.at(layout.kept).present()
     if len(groups.names) > MOST_GROUPS:
         raise ValueError(f"there are {len(groups.names)} groups, past the limit of {MOST_GROUPS}")
     return groups

@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 from jaxreject._core.choices import LOSSES
 from jaxreject._core.groups import are_small_numbers
 from jaxreject.monitoring import Profile
+from jaxreject.monitoring._profile import has_rows
 from jaxreject.policies import _catalogue, _learned
 from jaxreject.policies._boosted_score import Stack
 from jaxreject.policies._guarantee import Guarantee, Target, as_written
@@ -178,7 +179,7 @@ def _implied_certificate(content: Content) -> dict[str, dict[str, float]]:
 
 
 def _profile_written(profile: Profile | None) -> dict[str, Any]:
-    if profile is None:
+    if not has_rows(profile):
         return {}
     fitted: dict[str, Any] = {
         "rows": int(np.asarray(profile.rows)),

@@ -149,3 +149,24 @@ def test_a_traced_fit_of_a_float64_log_certifies_the_scores_that_it_compares():
 def test_a_learned_score_stays_on_the_host():
     with pytest.raises(ValueError, match="learned score is fitted on the host"):
         jax.jit(functools.partial(fit, score="learned", takes=["reference"]))(drawn(0), KEYS[0])
+
+
+def test_a_policy_of_an_empty_mask_can_be_checked_and_saved(tmp_path):
+    rng = np.random.default_rng(0)
+    log, key = {"score": rng.random(200), "correct": np.ones(200)}, jax.random.key(0)
+    policy = jax.jit(lambda mask: policies.fit(log, key=key, risk=0.2, weights=mask))(np.zeros(200))
+    found = policies.evaluate(policy, log)
+    assert (found.coverage, found.drift) == (0, None)
+    workflow.Rejector.from_policy(policy).save(tmp_path / "r.json")
+    assert workflow.apply(tmp_path / "r.json", log).rejected.all()
+
+
+def test_named_groups_have_one_order_whether_or_not_the_mask_is_traced():
+    rng = np.random.default_rng(0)
+    log, groups = {"score": rng.random(60)}, np.array(["a", "b", "c"] * 20)
+
+    def fit(mask):
+        return policies.fit(log, key=jax.random.key(0), coverage=0.5, groups=groups, weights=mask)
+
+    mask = 1.0 * (np.arange(60) > 0)
+    assert fit(mask).groups == jax.jit(fit)(mask).groups == ("a", "b", "c")
