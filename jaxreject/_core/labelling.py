@@ -14,6 +14,7 @@ from jaxreject._core.logs import Values
 
 _LEVEL = 1e-5  # the chance that one test refuses labels that did fall as was said
 _TOO_MANY = 6  # standard errors
+_SIGNS = "as their outputs, groups, weights or clusters show"
 
 
 class Labelling(NamedTuple):
@@ -102,14 +103,17 @@ def is_refuted(
 ) -> Values:
     """Whether the labels `among` these rows cannot have fallen by their chances.
 
-    The `columns` have what is known of every row, such as its score. Labels may still be on their
-    way, so fewer than the chances expect are no sign, as long as all rows lack them alike.
+    The `columns` have what is known of every row, such as its score and its weight. Labels may
+    still be on their way, so fewer than the chances expect are no sign, as long as all rows lack
+    them alike.
     """
-    xp = checks.namespace(labelling, list(columns), among)
-    among = among & (labelling.chances > 0)
-    alike = _rows_a_draw(labelling.labelled & among, clusters)
-    known = [column for column in columns if column is not None]
-    return xp.any(xp.stack([_is_unlike(x, labelling, among, alike) for x in known]))
+    rows = _Draws.of_rows(labelling, among & (labelling.chances > 0))
+    alike = _rows_a_draw(labelling.labelled, rows.among, clusters)
+    signs = [_is_unlike(column, rows, alike) for column in columns if column is not None]
+    if clusters is not None:  # one label for each cluster favours the rows of small ones
+        signs.append(_is_unlike(1.0 * clusters.sizes, rows.by_cluster(clusters), alike=1.0))
+    xp = checks.namespace(signs)
+    return xp.any(xp.stack(signs))
 
 
 def has_too_many(labelling: Labelling, among: Values, clusters: Clusters | None) -> Values:
@@ -117,20 +121,21 @@ def has_too_many(labelling: Labelling, among: Values, clusters: Clusters | None)
     xp = checks.namespace(labelling, among)
     labelled = labelling.labelled & among
     chance = xp.where(among, labelling.chances, 0)
-    variance = (chance * (1 - chance)).sum() + 1
-    alike = _rows_a_draw(labelled, clusters)
-    return labelled.sum() > chance.sum() + _TOO_MANY * (xp.sqrt(variance * alike) + alike - 1)
+    alike = _rows_a_draw(labelled, among, clusters)
+    variance = (chance * (1 - chance) * alike).sum() + 1
+    largest_draw = xp.where(labelled, alike, 1).max()
+    return labelled.sum() > chance.sum() + _TOO_MANY * (xp.sqrt(variance) + largest_draw - 1)
 
 
 def refusal(labelling: Labelling, whose: str) -> str:
     """For `is_refuted`, with options between backticks."""
     if labelling.chance is None:
         return (
-            f"the labels did not fall at random among {whose}, as their outputs show; give "
+            f"the labels did not fall at random among {whose}, {_SIGNS}; give "
             "`label_chance`, each row's chance of getting a label"
         )
     return (
-        f"the labels did not fall by their chances among {whose}, as their outputs show; correct "
+        f"the labels did not fall by their chances among {whose}, {_SIGNS}; correct "
         "`label_chance`, or leave out the days whose labels are still coming"
     )
 
@@ -141,29 +146,54 @@ TOO_MANY = (
 )
 
 
-def _rows_a_draw(labelled: Values, clusters: Clusters | None) -> Values | float:
-    """How many labels may have come by one draw, since clusters may be labelled whole."""
+def _rows_a_draw(labelled: Values, among: Values, clusters: Clusters | None) -> Values | float:
+    """For each row, how many get their labels by its luck, since clusters may be labelled whole."""
     if clusters is None:
         return 1.0
-    xp = checks.namespace(labelled)
-    sizes = totals_by(clusters.member, 1.0 * labelled, clusters.member.max() + 1)
-    return xp.maximum((sizes**2).sum() / xp.maximum(sizes.sum(), 1), 1)
+    xp = checks.namespace(labelled, among)
+    rows, labels = (
+        totals_by(clusters.member, 1.0 * x, clusters.sizes.size) for x in (among, labelled & among)
+    )
+    # The share of a labelled row's fellows that have labels too. With none to go by, it is 1.
+    fellows = (labels * (rows - 1)).sum()
+    together = xp.where(fellows > 0, (labels * (labels - 1)).sum() / xp.maximum(fellows, 1), 1)
+    return (1 + xp.maximum(rows - 1, 0) * together)[clusters.member]
 
 
-def _is_unlike(
-    values: Values, labelling: Labelling, among: Values, alike: Values | float
-) -> Values:
-    """Kolmogorov and Smirnov's test of the weighted labelled rows against all of them."""
-    xp = checks.namespace(values, labelling, among)
+class _Draws(NamedTuple):
+    """Rows or clusters, and the luck by which they got their labels."""
+
+    among: Values  # those that are tested
+    stands_for: Values  # 0 without a label
+    variance: Values  # of that, over its mean's square; for a cluster, the most that it can be
+
+    @classmethod
+    def of_rows(cls, labelling: Labelling, among: Values) -> "_Draws":
+        xp = checks.namespace(labelling, among)
+        inverse = xp.where(among, labelling.inverse, 0)
+        # The chances are scaled to the number of labels that have come.
+        chance = xp.where(among, labelling.chances, 0)
+        arrived = xp.maximum((inverse > 0).sum(), 1) / xp.where(among.any(), chance.sum(), 1)
+        rate = xp.where(among, xp.minimum(chance * arrived, 1), 1)
+        return cls(among=among, stands_for=inverse, variance=1 / rate - 1)
+
+    def by_cluster(self, clusters: Clusters) -> "_Draws":
+        """A mean varies no more than its rows do, even if they are labelled all or none."""
+        xp = checks.namespace(self)
+        count, stands_for, variance = (
+            totals_by(clusters.member, 1.0 * values, clusters.sizes.size) for values in self
+        )
+        rows = xp.maximum(count, 1)
+        return _Draws(among=count > 0, stands_for=stands_for / rows, variance=variance / rows)
+
+
+def _is_unlike(values: Values, draws: _Draws, alike: Values | float) -> Values:
+    """Kolmogorov and Smirnov's test of the weighted labelled draws against all of them."""
+    xp = checks.namespace(values, draws)
+    among, inverse = draws.among, draws.stands_for
     count = xp.maximum(among.sum(), 1)
-    inverse = xp.where(among, labelling.inverse, 0)
-    weight = inverse / xp.maximum(inverse.sum(), 1)
-
-    # The chances are scaled to the number of labels that have come.
-    chance = xp.where(among, labelling.chances, 0)
-    arrived = xp.maximum((inverse > 0).sum(), 1) / xp.where(among.any(), chance.sum(), 1)
-    rate = xp.where(among, xp.minimum(chance * arrived, 1), 1)
-    row_variance = (1 / rate - 1) / count / count
+    weight = inverse / xp.where(inverse.any(), inverse.sum(), 1)
+    row_variance = alike * draws.variance / count / count
 
     values = xp.where(values < np.inf, values, np.inf)
     order = ordering.by(values)
@@ -173,8 +203,8 @@ def _is_unlike(
     variance = below * (1 - share) ** 2 + (below[-1] - below) * share**2
     ends_tie = values[order] != xp.roll(values[order], -1)
 
-    # One heavy row is always allowed for, since its part is far from normal.
-    allowed = xp.sqrt(2 * math.log(2 / _LEVEL) * alike * variance.max()) + weight.max()
+    # One heavy draw is always allowed for, since its part is far from normal.
+    allowed = xp.sqrt(2 * math.log(2 / _LEVEL) * variance.max()) + (weight * alike).max()
     return xp.any(ends_tie & (gap > allowed)) & xp.any(inverse > 0)
 
 

@@ -187,3 +187,14 @@ def _grades(given: Values, role: str, excused: Values | bool, place: Place) -> V
     if xp is np:
         checks.each_row(role, values, fits, wanted, place)
     return xp.where(fits, values, np.nan)
+
+
+def answers_of(model: Outputs) -> np.ndarray:
+    """On the host: the logged answer or the most probable class, and -1 for none."""
+    if model.logits is None:
+        return np.asarray(model.prediction)
+    parts = []
+    for span in chunks.chunks(*model.logits.shape):
+        logits = model.logits[span]
+        parts.append(np.where(logits.max(-1) > -np.inf, logits.argmax(-1), -1))
+    return np.concatenate(parts)

@@ -187,7 +187,8 @@ def _strata(
     if chance is not None:
         chance = np.where(is_lost, 1, chance)
     labelling = Labelling(labelled=has_label | is_lost, chance=chance)
-    columns = score, walk.answered_by, None if rows.groups is None else rows.groups.member
+    group = None if rows.groups is None else rows.groups.member
+    columns = score, walk.answered_by, group, rows.weights
     found = stratified(labelling, ~is_lost, columns, rows.clusters)
     if found.fault is not None:
         raise ValueError(frontend.worded(found.fault.replace("accepted", "answered")))

@@ -155,6 +155,7 @@ def compare(
 
     names = [name for name in _catalogue.available(rows.at_hand) if learn or not learns(name)]
     scored = _learned.cross_fitted(rows, names, baseline, key)
+    scored.check_reference_answers(rows.judged_by)
     if baseline.float64:  # the figures are computed in float32, which the ranks survive
         scored.scores[baseline.name] = logs.ranks(scored.scores[baseline.name])
     scored.scores.update(extra_scores)

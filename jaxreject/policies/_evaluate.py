@@ -114,6 +114,7 @@ def evaluate(
         rows = dataclasses.replace(rows, max_loss=policy.target.get("max_loss"))
     scores = {policy.name: decision.score}
     scored = _judging.judged(_arrays.in_parts(rows), judge, scores, decision.prediction)
+    scored.check_reference_answers(rows.judged_by)
     partly = scored.stratified(decision.rejected, rows.groups)
     if partly.fault is not None:
         raise ValueError(rows.worded(partly.fault))

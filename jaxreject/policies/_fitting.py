@@ -83,6 +83,8 @@ def fitted(given: _arrays.Arguments, options: Options, key: Array) -> Fitted:
     baseline = dataclasses.replace(policy, score=start.score, float64=start.float64)
     scored = score_rows(remaining.rows, {start.name: baseline, policy.name: policy}, policy)
 
+    if goal.name != "coverage":
+        scored.check_reference_answers(rows.judged_by)
     if goal.name != "coverage" or _tuning.looks_at_losses(choices, options.calibrate):
         is_broken |= _are_labels_refused(rows, scored.scores[start.name], scored.model.prediction)
 
@@ -169,7 +171,8 @@ def _are_labels_refused(rows: Rows, score: Values, prediction: Values | None) ->
     if partly is None:
         return False
     present = np.ones(rows.count, bool) if rows.present is None else rows.present
-    columns = score, prediction, None if rows.groups is None else rows.groups.member
+    group = None if rows.groups is None else rows.groups.member
+    columns = score, prediction, group, rows.weights
     has_too_many = labelling.has_too_many(partly, present, rows.clusters)
     is_refuted = labelling.is_refuted(partly, columns, present, rows.clusters)
     if not checks.is_readable([has_too_many, is_refuted]):

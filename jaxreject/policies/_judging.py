@@ -69,8 +69,22 @@ class Scored(NamedTuple):
     def stratified(self, rejected: np.ndarray, groups: Groups | None) -> Stratified:
         """How far the labels can stand for the accepted rows, and for these."""
         *_, score = self.scores.values()
-        columns = score, self.model.prediction, None if groups is None else groups.member
+        group = None if groups is None else groups.member
+        columns = score, self.model.prediction, group, self.weights
         return stratified(self.labelling, ~rejected, columns, self.clusters)
+
+    def check_reference_answers(self, judged_by: str | None) -> None:
+        """One that stands in for the labels cannot make a row wrong by giving no answer."""
+        if judged_by != "reference" or not checks.is_readable([self.truth, self.weights]):
+            return
+        is_blank = np.asarray(self.truth) < 0
+        if self.labelling is not None:
+            is_blank &= self.labelling.labelled
+        if is_blank.any():
+            raise ValueError(
+                f"the reference stands in for the labels, but has no answer in {is_blank.sum()} "
+                "rows; mark only the others as labelled, or give these a weight of 0"
+            )
 
     def graded(self, strata: Strata | None) -> "Scored | None":
         """The labelled rows, weighted to stand for all; or None if they cannot."""

@@ -15,6 +15,7 @@ from jax import Array, lax
 from jaxreject import thresholds
 from jaxreject._core import checks, logs, padding
 from jaxreject._core.groups import Groups
+from jaxreject._core.logs import Values
 from jaxreject._core.unreachable import UnreachableTarget
 from jaxreject.policies import _certified
 from jaxreject.policies._goal import SHUT, Context, Cut, Goal, Sample, is_concrete
@@ -109,7 +110,17 @@ def edge_for_coverage(score: np.ndarray, coverage: float, weights: np.ndarray | 
 
 
 def _for_cost(goal: Goal, sample: Sample, _: Context) -> Cut:
-    weights = sample.weights if sample.labelling is None else sample.graded_mass
+    if sample.labelling is None:
+        return _cheapest(goal, sample, sample.weights)
+    could_be_accepted = (sample.score < np.inf) & (sample.mass > 0)
+    is_refused = (could_be_accepted & (sample.labelling.chances == 0)).any()
+    if checks.is_readable(is_refused) and is_refused:
+        raise ValueError("a cost needs every row to have had some chance of a label")
+    edge = _cheapest(goal, sample, sample.graded_mass).threshold
+    return Cut(checks.namespace(is_refused, edge).where(is_refused, np.nan, edge))
+
+
+def _cheapest(goal: Goal, sample: Sample, weights: Values | None) -> Cut:
     if weights is not None and checks.is_readable(weights) and not weights.any():
         return SHUT  # a group without labels
     score, loss, weights = padding.padded((sample.score, np.nan), (sample.loss, 0), (weights, 0))

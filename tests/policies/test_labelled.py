@@ -185,3 +185,74 @@ def test_any_array_may_be_traced_while_the_others_are_constants(target, traced):
     if traced:
         stacked = {traced: arrays[traced][None]}
         assert jax.eval_shape(jax.vmap(fitted), stacked).threshold.shape == (1,)
+
+
+def uneven_clusters(rng, count, large=20, share=0.3):
+    """Each row's cluster, that cluster's size, and a log in which large clusters err more."""
+    sizes = np.where(rng.random(count) < share, large, 2)
+    member, size = np.arange(count).repeat(sizes), sizes.repeat(sizes)
+    score = rng.random(member.size)
+    correct = rng.random(member.size) > np.where(size > 2, 0.6, 0.2) * score
+    return member, size, {"score": score, "correct": correct}
+
+
+def test_one_label_for_each_cluster_is_no_random_sample_of_the_rows():
+    member, size, log = uneven_clusters(np.random.default_rng(0), 1500)
+    given = {"clusters": member, "labelled": np.diff(member, prepend=-1) > 0}
+    policy = policies.fit(log, key=KEY, risk=0.1, clusters=member, per="cluster")
+    with pytest.raises(ValueError, match="did not fall at random"):
+        policies.fit(log, key=KEY, risk=0.1, per="cluster", **given)
+    with pytest.raises(ValueError, match="did not fall at random"):
+        policies.evaluate(policy, log, **given)
+    assert policies.evaluate(policy, log, label_chance=1 / size, **given).contradicted is False
+
+
+@pytest.mark.parametrize(("count", "large", "share"), [(30, 300, 0.3), (500, 100, 0.01)])
+def test_whole_clusters_or_rows_that_were_drawn_at_random_are_not_refused(count, large, share):
+    policy = policies.fit({"score": np.linspace(0, 1, 100)}, key=KEY, coverage=0.7)
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        member, size, log = uneven_clusters(rng, count, large, share)
+        for luck in (rng.random(count)[member], rng.random(member.size)):
+            labelled = luck < 0.2
+            found = policies.evaluate(
+                policy, log, clusters=member, labelled=labelled, weights=1 / size
+            )
+            assert found.labelled == labelled.sum()
+
+
+def test_labels_that_follow_the_weights_need_their_chances():
+    weights = np.where(np.arange(ROWS) % 10, 1.0, 3.0)
+    chance = np.where(weights > 1, 1, 0.1)
+    given = {"weights": weights, "labelled": np.random.default_rng(2).random(ROWS) < chance}
+    with pytest.raises(ValueError, match="did not fall at random"):
+        fit(LABELS, risk=0.1, max_weight=3, **given)
+    with pytest.raises(ValueError, match="did not fall at random"):
+        policies.evaluate(POLICY, LOGITS, LABELS, **given)
+    found = policies.evaluate(POLICY, LOGITS, LABELS, label_chance=chance, **given)
+    stands_for = weights * given["labelled"] / chance * ~REJECTED
+    assert found.risk == pytest.approx(np.average(ERROR, weights=stands_for))
+
+
+def test_a_cost_cannot_be_weighed_where_rows_had_no_chance_of_a_label():
+    def for_chance(chance):
+        return fit(LABELS, cost=0.02, labelled=REJECTED, label_chance=chance).threshold
+
+    with pytest.raises(ValueError, match="a cost needs every row"):
+        for_chance(1.0 * REJECTED)
+    assert np.isnan(jax.jit(for_chance)(1.0 * REJECTED))
+
+
+def test_a_reference_without_an_answer_makes_no_row_wrong():
+    reference = {"prediction": SOME}
+    for call in (
+        lambda: policies.fit(LOGITS, None, reference, key=KEY, risk=0.2),
+        lambda: policies.evaluate(POLICY, LOGITS, None, reference),
+        lambda: policies.compare(LOGITS, None, reference, key=KEY, learn=False),
+    ):
+        with pytest.raises(ValueError, match=f"no answer in {(~LABELLED).sum()} rows"):
+            call()
+    marked = policies.evaluate(POLICY, LOGITS, None, reference, **AUDIT)
+    assert marked.risk == pytest.approx(ERROR[LABELLED & ~REJECTED].mean())
+    weighted = policies.evaluate(POLICY, LOGITS, None, reference, weights=1 * LABELLED)
+    assert weighted.risk == pytest.approx(marked.risk)

@@ -777,6 +777,12 @@ def grades_as_labels(p):
     )
 
 
+@case("cannot be both padding and out of scope", leave_out("--ignore-label"))
+def a_label_in_two_roles(p):
+    table("y.csv", label=np.where(p.wrong, 7, p.labels))
+    return f"fit p.csv --other-label 7 --ignore-label 7 {LABELLED}", p.as_distribution
+
+
 @case("--align shared needs ids", retype("ids for the model", "p.csv", "m.csv"))
 def shared_rows_without_ids(p):
     command, check = CASES["labels_for_other_rows_too"].draw(p.seed)

@@ -15,7 +15,7 @@ from jaxreject._core.labelling import Labelling
 from jaxreject.workflow._frontend import COMMANDS
 from jaxreject.workflow._inputs import infer, opened, plausibility, read, stages
 from jaxreject.workflow._inputs.dataset import Dataset
-from jaxreject.workflow._inputs.options import check_values
+from jaxreject.workflow._inputs.options import check_label_has_one_role, check_values
 from jaxreject.workflow._inputs.spec import LOG, ReadOptions, Spec
 
 
@@ -27,6 +27,7 @@ def infer_and_read(
     With `only_labelled` the others are left out, once the labelled are seen to stand for them.
     """
     check_values(options, is_cascade="model" not in given)
+    check_label_has_one_role(options, in_effect=options)
     inputs = opened.open_inputs(given, options)
     spec = infer.spec(inputs, options)
     dataset = functools.partial(
@@ -52,8 +53,10 @@ def _check_labels_stand_for_all(data: Dataset) -> None:
         raise ValueError(COMMANDS.worded(labelling.TOO_MANY))
     if (partly.chances == 0).any():
         raise ValueError("some rows had no chance of a label, so nothing can stand for them")
-    columns = [x for model in data.models.values() for x in stages.scored(model, every.size)]
-    if not labelling.is_refuted(partly, columns, every, data.clusters):
+    # A reference may be what gives the labels, and is then blank just where they are.
+    models = [model for name, model in data.models.items() if name != "reference"]
+    columns = [x for model in models for x in stages.scored(model, every.size)]
+    if not labelling.is_refuted(partly, [*columns, data.weights], every, data.clusters):
         return
     if data.spec.is_cascade:
         raise ValueError(
@@ -97,6 +100,7 @@ def read_by(
     is_routing = spec.is_cascade and not graded
     if is_routing and options.get("align") == "shared":
         raise ValueError("route gives every row a line, so --align shared does not apply")
+    check_label_has_one_role(options, in_effect=spec.options(options))
     options = spec.options(options)
     inputs = opened.open_inputs(given, options, spec)
     if options.get("align") == "shared" and (is_routing or len(inputs.by_name) < 2):

@@ -4,8 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from jaxreject._core.chunks import chunks
-from jaxreject._core.outputs import Outputs
+from jaxreject._core.outputs import answers_of
 from jaxreject._core.spelling import spellings
 from jaxreject.workflow._inputs import names
 from jaxreject.workflow._inputs.dataset import Dataset
@@ -79,10 +78,10 @@ def check_not_reversed(data: Dataset, models: Iterable[str]) -> None:
         if data.labels is not None:
             witness, answers = "labels", data.labels
         elif name != leader and data.models[leader].predicts:
-            witness, answers = leader, _prediction(data.models[leader])
+            witness, answers = leader, answers_of(data.models[leader])
         else:
             continue
-        if _are_opposed(_prediction(data.models[name]), answers):
+        if _are_opposed(answers_of(data.models[name]), answers):
             raise ValueError(
                 f"{source.name} is read as the second class, but mostly contradicts "
                 f"{data.sources[witness].name}; {_how_to_name_class(name, data)}"
@@ -132,15 +131,4 @@ def _labels_by_model(data: Dataset) -> dict[str, np.ndarray]:
 
 def _labelled_prediction(data: Dataset, name: str) -> np.ndarray:
     assert data.labels is not None
-    return np.asarray(_prediction(data.models[name])[data.labels[data.known[name]] != -1])
-
-
-def _prediction(model: Outputs) -> np.ndarray:
-    """The logged answer or the most probable class, and -1 for none."""
-    if model.logits is None:
-        return np.asarray(model.prediction)
-    parts = []
-    for span in chunks(*model.logits.shape):
-        logits = model.logits[span]
-        parts.append(np.where(logits.max(-1) > -np.inf, logits.argmax(-1), -1))
-    return np.concatenate(parts)
+    return np.asarray(answers_of(data.models[name])[data.labels[data.known[name]] != -1])

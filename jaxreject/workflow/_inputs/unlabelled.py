@@ -1,9 +1,12 @@
 """Rows whose label or grade is blank: nobody has looked at them, and they stay among the rows."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from jaxreject._core.chunks import chunks
 from jaxreject._core.logs import GRADES, is_blank
+from jaxreject._core.outputs import Outputs, answers_of
 from jaxreject._core.spelling import spellings, written
 from jaxreject.workflow._inputs import logs
 from jaxreject.workflow._inputs.lineup import Lineup
@@ -29,6 +32,18 @@ def marked(lineup: Lineup, options: ReadOptions, is_for_fit: bool) -> Lineup:
     if lineup.weights is not None:
         labelled |= lineup.weights == 0
     return lineup._replace(sources=sources, labelled=None if labelled.all() else labelled)
+
+
+def by_reference(lineup: Lineup, models: Mapping[str, Outputs], keep: np.ndarray) -> Lineup:
+    """Where a reference stands in for the labels, a row that it did not answer has none."""
+    model, reference = models.get("model"), models.get("reference")
+    if model is None or reference is None or "labels" in lineup.sources or model.is_graded:
+        return lineup
+    if not (model.predicts and reference.predicts):
+        return lineup
+    labelled = np.ones(keep.size, bool)
+    labelled[keep] = answers_of(reference) >= 0
+    return lineup if labelled.all() else lineup._replace(labelled=labelled)
 
 
 def _without_labels(sources: Sources) -> Sources:

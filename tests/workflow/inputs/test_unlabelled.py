@@ -144,3 +144,20 @@ def test_grades_are_no_labels_but_a_verifiers_classes_may_be_titled_so(words):
     verifier = LOG.assign(prediction=np.array(words)[1 * says_right])
     fitted = workflow.fit(verifier, grades, coverage=1).fitted
     assert fitted["risk"] == pytest.approx((says_right != is_right).mean())
+
+
+@pytest.mark.parametrize("form", ["answers", "probabilities"])
+def test_a_blank_reference_that_stands_in_for_the_labels_is_not_labelled(form):
+    reference = pd.DataFrame({"id": IDS, "prediction": WORDS})
+    if form == "probabilities":
+        reference = np.where(LABELLED[:, None], 0.1 + 0.7 * np.eye(3)[LABELS], np.nan)
+    given = {"reference": reference, "label_chance": CHANCE}
+    is_wrong = PROBS.argmax(-1) != LABELS
+
+    rejector = workflow.fit(MODEL, **given, risk=0.2)
+    accepted = ~workflow.apply(rejector, MODEL).rejected
+    found = workflow.evaluate(rejector, MODEL, **given)
+    assert (found.labelled, found.contradicted) == (LABELLED.sum(), False)
+    assert found.risk == pytest.approx(np.average(is_wrong, weights=LABELLED * accepted / CHANCE))
+    compared = workflow.compare(MODEL, **given, resamples=5, learn=False)
+    assert 1 - compared.accuracy == pytest.approx(np.average(is_wrong, weights=LABELLED / CHANCE))

@@ -54,12 +54,18 @@ def dataset(
     numbered = numbering.number(sides, lineup.classes, lineup.anchor, spec, options, graded)
     keep = lineup.keep(answers.not_ignored(sides, numbered, lineup.anchor))
     truth = answers.true_labels(sides, numbered)
-    if lineup.labelled is not None:
-        truth = None if truth is None else np.where(lineup.labelled, truth, -1)
-        keep = keep & lineup.labelled if only_labelled else keep
-    kept = np.flatnonzero(keep)
+    if truth is not None and lineup.labelled is not None:
+        truth = np.where(lineup.labelled, truth, -1)
 
     models = _models(inputs, readers, lineup, keep, numbered)
+    if graded:
+        read = {name: model.outputs for name, model in models.items()}
+        lineup = unlabelled.by_reference(lineup, read, keep)
+    if only_labelled and lineup.labelled is not None:
+        keep = keep & lineup.labelled
+        models = _models(inputs, readers, lineup, keep, numbered)
+    kept = np.flatnonzero(keep)
+
     independent = _is_independent(inputs, spec)
     return Dataset(
         spec=spec,
