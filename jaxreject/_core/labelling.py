@@ -110,8 +110,11 @@ def is_refuted(
     rows = _Draws.of_rows(labelling, among & (labelling.chances > 0))
     alike = _rows_a_draw(labelling.labelled, rows.among, clusters)
     signs = [_is_unlike(column, rows, alike) for column in columns if column is not None]
-    if clusters is not None:  # one label for each cluster favours the rows of small ones
-        signs.append(_is_unlike(1.0 * clusters.sizes, rows.by_cluster(clusters), alike=1.0))
+    if clusters is not None:
+        # A few large clusters weigh much among rows, and many small ones among clusters.
+        sizes = 1.0 * clusters.sizes
+        signs.append(_is_unlike(sizes[clusters.member], rows, alike))
+        signs.append(_is_unlike(sizes, rows.by_cluster(clusters), alike=1.0))
     xp = checks.namespace(signs)
     return xp.any(xp.stack(signs))
 

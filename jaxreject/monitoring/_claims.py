@@ -158,7 +158,11 @@ def _bets_by_group(
         own = sample.clusters.at(rows)
         pairs = own.member * count + group
         _, first_row, draw = np.unique(pairs, return_index=True, return_inverse=True)
-        mass = mass * own._replace(member=draw).shares()
+        draws = own._replace(member=draw)
+        if claim.audited and draws.per == "cluster":
+            mass = mass * _audited_shares(draws, claim.counted[rows])
+        else:
+            mass = mass * draws.shares()
     bound = claim.bound / claim.worst
     excess = np.bincount(draw, mass * (values - bound))
     log_factors = betting.log_factors(_monitor.bets(bound + claim.paired, np), excess)
@@ -170,6 +174,18 @@ def _bets_by_group(
     weight = np.bincount(group, mass, count)
     for place in np.flatnonzero(weight):
         yield groups.names[place], claim.worst * total[place] / weight[place], gains[place]
+
+
+def _audited_shares(clusters: Clusters, audited: np.ndarray) -> np.ndarray:
+    """Each audited row's part in its cluster's mean, which is taken over those rows alone.
+
+    A large cluster is likelier to have any, so it is scaled down to count as the smallest does.
+    """
+    if not audited.any():
+        return np.zeros(audited.size)
+    drawn = np.bincount(clusters.member, audited)
+    chance_of_any = 1 - (1 - audited.mean()) ** clusters.sizes
+    return np.asarray(chance_of_any.min() / chance_of_any / np.maximum(drawn, 1))[clusters.member]
 
 
 def _as_shares(claim: Claim, values: np.ndarray) -> np.ndarray:

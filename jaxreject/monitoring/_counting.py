@@ -72,6 +72,8 @@ def add(ledger: Ledger, watch: Watch, rows: Arrival, test: Test, tests: int) -> 
     digest = None
     if ids is None:
         digest = _digest(rows.score)
+        if digest is not None:
+            _check_no_retry_of_format_3(ledger, rows)
         is_old, warnings = _old_by_digest(ledger, rows, digest, number)
     else:
         is_old, warnings = _old_by_id(ledger, rows, ids, np.asarray(watch.ids))
@@ -83,7 +85,7 @@ def add(ledger: Ledger, watch: Watch, rows: Arrival, test: Test, tests: int) -> 
         )
 
     is_new = rows.labelled & ~is_old & ~is_late
-    _check_not_in_format_3(ledger, rows.score[is_new])
+    _check_not_in_format_3(ledger, rows.score[is_new], has_ids=ids is not None)
     gains = test(is_old | is_late) if is_new.any() else {}
     if not gains and watch.replace is None:
         return warnings  # and labels that tested nothing may still do so, once others have come
@@ -112,12 +114,13 @@ def _forgotten(ledger: Ledger, number: int, ids: np.ndarray | None) -> int:
         raise ValueError(f"there is no batch {number} to replace; {last} have been counted")
     if number < first:
         raise ValueError(f"batch {number} was counted in format 3, and so cannot be replaced")
-    may_be_its_rows = ids is None or (ledger.counted(ids).batch == number).any()
-    had_ids = ledger.forget(int(number)) > 0
-    if had_ids and not may_be_its_rows:  # the error undoes the forgetting
+    found = None if ids is None else int((ledger.counted(ids).batch == number).sum())
+    forgotten = ledger.forget(int(number))
+    # A sliding week shares some rows with many batches. The error undoes the forgetting.
+    if found is not None and found < forgotten / 2:
         raise ValueError(
-            f"none of these rows was counted in batch {number}; correct `replace`, or if that "
-            "batch had the wrong ids, give `new_rows` in place of ids"
+            f"these rows hold only {found} of the {forgotten} that batch {number} counted; correct "
+            "`replace`, or if that batch had the wrong ids, give `new_rows` in place of ids"
         )
     return int(number)
 
@@ -207,15 +210,25 @@ def _recognise_format_3(
         raise _overlap(int(then.batch.min()))
 
 
-def _check_not_in_format_3(ledger: Ledger, score: np.ndarray) -> None:
-    """Rows that are about to count must not be those of a batch that had no ids to go by."""
+def _check_not_in_format_3(ledger: Ledger, score: np.ndarray, has_ids: bool) -> None:
+    """Unless both sides have ids, only the scores can show that rows were counted before."""
     carried = ledger.standing("carried").batches
     if not carried:
         return
     hashes, counts = np.unique(_format_3.hashed_scores(score), return_counts=True)
     for sketch, shared in sorted(ledger.sketches_sharing(hashes).items()):
-        if _format_3.overlaps(sketch, shared, counts, carried):
+        if not (has_ids and sketch.has_ids) and _format_3.overlaps(sketch, shared, counts, carried):
             raise _overlap(sketch.batch)
+
+
+def _check_no_retry_of_format_3(ledger: Ledger, rows: Arrival) -> None:
+    """Scores with many ties show no overlap by their values, but still do by their order."""
+    if not ledger.standing("carried").batches:
+        return
+    no_ids = np.zeros(rows.score.size, np.int64)
+    batch = _format_3.batches_at_start(rows.score, rows.loss, no_ids, ledger.sketches_starting_with)
+    if batch[0]:
+        raise _overlap(int(batch[0]))
 
 
 def _overlap(batch: int) -> ValueError:

@@ -25,7 +25,7 @@ class Sampled(NamedTuple):
     score: np.ndarray
 
 
-def sketch(number: int, batch: Mapping[str, Any]) -> Sketch:
+def sketch(number: int, batch: Mapping[str, Any], reuses_ids: bool) -> Sketch:
     first = np.array(batch["first"], np.uint64).view(np.int64).item()
     return Sketch(
         batch=number,
@@ -34,6 +34,7 @@ def sketch(number: int, batch: Mapping[str, Any]) -> Sketch:
         digest=batch["in_order"],
         ties=batch["ties"],
         sampled=sampled_scores(batch).size,
+        has_ids=bool(batch["ids"]) and not reuses_ids,
     )
 
 

@@ -104,10 +104,9 @@ class History:
             ledger.set("owner", owner)
             for number, batch in enumerate(batches, 1):
                 ledger.put(Batch(number, labelled=batch["rows"], evidence=evidence[number - 1]))
-                ledger.put_sketch(_format_3.sketch(number, batch))
+                ledger.put_sketch(_format_3.sketch(number, batch, content["reuses_ids"]))
+                ledger.put_scores(number, _format_3.sampled_scores(batch))
                 ids, score = _format_3.sampled(batch)
-                if not ids.size or content["reuses_ids"]:  # then only its scores can show its rows
-                    ledger.put_scores(number, _format_3.sampled_scores(batch))
                 ledger.count(ids, Counted(np.full(ids.size, number), score, np.nan * score))
         return history
 

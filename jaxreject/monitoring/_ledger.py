@@ -26,7 +26,7 @@ _SCHEMA = (
     "CREATE TABLE rows (id INTEGER PRIMARY KEY, batch INTEGER NOT NULL, score REAL, loss REAL)",
     """CREATE TABLE sketches (
         batch INTEGER PRIMARY KEY, rows INTEGER, first INTEGER, digest TEXT,
-        ties INTEGER, sampled INTEGER
+        ties INTEGER, sampled INTEGER, has_ids INTEGER
     )""",
     "CREATE INDEX by_first ON sketches (first)",
     "CREATE TABLE scores (hash INTEGER, batch INTEGER, PRIMARY KEY (hash, batch)) WITHOUT ROWID",
@@ -58,6 +58,7 @@ class Sketch(NamedTuple):
     digest: str
     ties: int  # pairs of rows with one score
     sampled: int  # how many of its scores it kept
+    has_ids: bool  # that no other row had
 
 
 @contextlib.contextmanager
@@ -141,7 +142,7 @@ class Ledger:
         return [evidence for (evidence,) in self._run(query, numbers)]
 
     def put_sketch(self, sketch: Sketch) -> None:
-        self._run("INSERT INTO sketches VALUES (?, ?, ?, ?, ?, ?)", sketch)
+        self._run("INSERT INTO sketches VALUES (?, ?, ?, ?, ?, ?, ?)", sketch)
 
     def sketches_starting_with(self, first: int) -> list[Sketch]:
         found = self._run("SELECT * FROM sketches WHERE first = ? ORDER BY rows DESC", (first,))

@@ -101,6 +101,7 @@ def audit(
     policy, remaining, _ = _tuning.tune(rows, start, choices, False, certified=True, key=key)
 
     scored = score_rows(rows, {policy.name: policy}, policy)
+    scored.check_reference_answers(rows.judged_by)
     scores = scored.scores[policy.name]
     losses = np.where(np.asarray(labelled, bool), scored.model.loss, math.nan)
     worst = _certified.bounded(_scoring.worst_loss(policy.loss, policy.costs, goal.max_loss))

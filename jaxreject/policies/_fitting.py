@@ -84,7 +84,7 @@ def fitted(given: _arrays.Arguments, options: Options, key: Array) -> Fitted:
     scored = score_rows(remaining.rows, {start.name: baseline, policy.name: policy}, policy)
 
     if goal.name != "coverage":
-        scored.check_reference_answers(rows.judged_by)
+        is_broken |= scored.check_reference_answers(rows.judged_by)
     if goal.name != "coverage" or _tuning.looks_at_losses(choices, options.calibrate):
         is_broken |= _are_labels_refused(rows, scored.scores[start.name], scored.model.prediction)
 

@@ -73,18 +73,24 @@ class Scored(NamedTuple):
         columns = score, self.model.prediction, group, self.weights
         return stratified(self.labelling, ~rejected, columns, self.clusters)
 
-    def check_reference_answers(self, judged_by: str | None) -> None:
-        """One that stands in for the labels cannot make a row wrong by giving no answer."""
-        if judged_by != "reference" or not checks.is_readable([self.truth, self.weights]):
-            return
-        is_blank = np.asarray(self.truth) < 0
+    def check_reference_answers(self, judged_by: str | None) -> Values | bool:
+        """One that stands in for the labels cannot make a row wrong by giving no answer.
+
+        Traced rows cannot be refused, so it says whether they would have been.
+        """
+        if judged_by != "reference" or self.truth is None:
+            return False
+        is_blank = self.truth < 0
         if self.labelling is not None:
-            is_blank &= self.labelling.labelled
-        if is_blank.any():
+            is_blank = is_blank & self.labelling.labelled
+        if self.weights is not None:
+            is_blank = is_blank & (self.weights > 0)
+        if checks.is_readable(is_blank) and is_blank.any():
             raise ValueError(
                 f"the reference stands in for the labels, but has no answer in {is_blank.sum()} "
                 "rows; mark only the others as labelled, or give these a weight of 0"
             )
+        return cast(Values, is_blank.any())
 
     def graded(self, strata: Strata | None) -> "Scored | None":
         """The labelled rows, weighted to stand for all; or None if they cannot."""

@@ -20,6 +20,7 @@ _RESAMPLES = 200
 
 def figures(fitted: Fitted, key: Array) -> dict[str, Any]:
     setting = fitted.scored.at(fitted.remaining)
+    setting.check_reference_answers(fitted.rows.judged_by)
     partly = setting.stratified(fitted.rejected, fitted.groups)
     decided = setting.decided(fitted.rejected, partly.strata)
     graded = setting.graded(partly.strata)

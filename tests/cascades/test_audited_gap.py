@@ -76,3 +76,26 @@ def test_unequal_chances_test_nothing_until_every_audited_row_has_its_label(cert
     labelled = np.random.default_rng(1).random(chance.size) < chance
     found = cascades.evaluate(certificate, **given, labelled=labelled, label_chance=chance)
     assert found.contradicted is None and "unequal chances" in found.warnings[-1]
+
+
+def test_each_cluster_counts_equally_however_likely_it_is_to_be_audited(certificate):
+    """Of 50 rows, nearly every cluster has an audited one. Of 2 rows, a third have."""
+    sizes = np.tile([2, 2, 2, 50], 100)
+    member, is_large = np.arange(sizes.size).repeat(sizes), sizes.repeat(sizes) > 2
+
+    def alarms(small_gap, large_gap):
+        history = monitoring.History()
+        for seed in range(25):
+            given, _ = day(certificate, seed, np.where(is_large, large_gap, small_gap), member.size)
+            found = cascades.evaluate(
+                certificate, **given, clusters=member, history=history, new_rows=True
+            )
+        return found.contradicted
+
+    assert not alarms(small_gap=0.2 / 3, large_gap=0.2)  # a mean of 0.1 over clusters
+    assert alarms(small_gap=0.15, large_gap=0.15)
+
+
+def test_a_small_audit_of_large_clusters_sees_a_doubled_gap(certificate):
+    given, _ = day(certificate, 0, gap=2 * WITHIN, rows=20_000)
+    assert cascades.evaluate(certificate, **given, clusters=np.arange(20_000) // 50).contradicted

@@ -196,8 +196,9 @@ def uneven_clusters(rng, count, large=20, share=0.3):
     return member, size, {"score": score, "correct": correct}
 
 
-def test_one_label_for_each_cluster_is_no_random_sample_of_the_rows():
-    member, size, log = uneven_clusters(np.random.default_rng(0), 1500)
+@pytest.mark.parametrize("share", [0.3, 0.05])
+def test_one_label_for_each_cluster_is_no_random_sample_of_the_rows(share):
+    member, size, log = uneven_clusters(np.random.default_rng(0), 1500, share=share)
     given = {"clusters": member, "labelled": np.diff(member, prepend=-1) > 0}
     policy = policies.fit(log, key=KEY, risk=0.1, clusters=member, per="cluster")
     with pytest.raises(ValueError, match="did not fall at random"):
@@ -247,11 +248,15 @@ def test_a_reference_without_an_answer_makes_no_row_wrong():
     reference = {"prediction": SOME}
     for call in (
         lambda: policies.fit(LOGITS, None, reference, key=KEY, risk=0.2),
+        lambda: policies.fit_and_report(LOGITS, None, reference, key=KEY, coverage=0.5),
+        lambda: policies.audit(LOGITS, None, np.ones(ROWS), reference=reference, risk=0.2, key=KEY),
         lambda: policies.evaluate(POLICY, LOGITS, None, reference),
         lambda: policies.compare(LOGITS, None, reference, key=KEY, learn=False),
     ):
         with pytest.raises(ValueError, match=f"no answer in {(~LABELLED).sum()} rows"):
             call()
+    traced = jax.jit(lambda x: policies.fit(LOGITS, None, x, key=KEY, risk=0.2))(reference)
+    assert np.isnan(traced.threshold)
     marked = policies.evaluate(POLICY, LOGITS, None, reference, **AUDIT)
     assert marked.risk == pytest.approx(ERROR[LABELLED & ~REJECTED].mean())
     weighted = policies.evaluate(POLICY, LOGITS, None, reference, weights=1 * LABELLED)

@@ -1251,12 +1251,12 @@ def _replacing_batch_one(p):
     return command.replace(" --new-rows", "").replace("p.csv", "m.csv"), check
 
 
-@case("none of these rows was counted", retype("correct --replace", "--replace 1", "--replace 2"))
+@case("these rows hold only", retype("correct --replace", "--replace 1", "--replace 2"))
 def another_batchs_number(p):
     return _replacing_batch_one(p)
 
 
-@case("none of these rows was counted", give("--new-rows"))
+@case("these rows hold only", give("--new-rows"))
 def a_batch_that_had_the_wrong_ids(p):
     return _replacing_batch_one(p)
 

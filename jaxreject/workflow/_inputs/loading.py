@@ -107,7 +107,8 @@ def read_by(
         options["align"] = "id"  # there are no rows to leave out
 
     data = read.dataset(inputs, spec, options, graded=graded, partial=spec.is_cascade)
-    plausibility.check_not_grades(data)
+    # Labels that were fitted as classes stay so, however badly the model has come to do on them.
+    plausibility.check_not_grades(data, fitted_title=spec.reading.label_title)
     if not spec.is_cascade:  # a cascade gives a new answer the next free number, not its value
         plausibility.check_label_base(data)
     plausibility.check_lone_columns(data)

@@ -30,10 +30,12 @@ def check_label_base(data: Dataset) -> None:
             )
 
 
-def check_not_grades(data: Dataset) -> None:
+def check_not_grades(data: Dataset, fitted_title: str | None = None) -> None:
     """A column such as `correct` may say whether each answer was right, and not what is."""
     source = data.sources.get("labels")
     if data.labels is None or source is None or not names.is_correctness(source.title):
+        return
+    if source.title == fitted_title:
         return
     words, inverse = spellings(source.whole().ravel())
     if source.rows * source.width != data.anchor.rows or set(words) - GRADE_OF_WORD.keys():

@@ -89,6 +89,7 @@ class Reading(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     bases: dict[str, Literal[0, 1]] = {}  # what each side counted from, under --label-base 1
     words: list[str] = []  # the labels and the logs whose answers were text
     pair: list[str] = []  # the two labels, if one column was titled after one of them
+    label_title: str | None = None  # if it is that of a grade, though the column held classes
     lone_titles: dict[str, str] = {}  # of each single column whose two classes were named
     reference_class: Literal[0, 1] | None = None  # that of its single column, if that had a name
     renormalise: bool = False  # whether what a row lists is scaled to 1, and the rest is no doubt

@@ -224,10 +224,10 @@ def test_a_state_of_format_3_goes_on_with_its_evidence_its_alarm_and_its_growing
     assert sorted(x.name for x in Path().iterdir()) == ["afresh.db", "s.json"]
 
 
-@pytest.mark.parametrize("has_ids", [True, False])
-def test_a_batch_of_format_3_without_ids_is_known_by_its_scores(migrated, has_ids):
+@pytest.mark.parametrize(("had_ids", "has_ids"), [(False, True), (False, False), (True, False)])
+def test_a_batch_of_format_3_is_known_by_its_scores_where_ids_lack(migrated, had_ids, has_ids):
     content = json.loads(Path("s.json").read_text())
-    for written in content["history"]["batches"]:
+    for written in [] if had_ids else content["history"]["batches"]:
         written.update(ids="", values="")
     Path("s.json").write_text(json.dumps(content))
 
@@ -309,7 +309,7 @@ def test_a_process_that_is_killed_as_it_writes_leaves_the_state_whole(migrated):
 def test_replacing_a_batch_by_other_rows_is_refused_and_changes_nothing(check):
     check(batch(1, worse=0.2))
     before = check(batch(2, worse=0.2)).evidence
-    with pytest.raises(ValueError, match="none of these rows was counted in batch 2"):
-        check(batch(3), replace=2)
+    with pytest.raises(ValueError, match="only 5 of the 200 that batch 2 counted"):
+        check(pd.concat([batch(2, worse=0.2)[:5], batch(3)]), replace=2)
     again = check(batch(2, worse=0.2))
     assert (again.evidence, again.batches) == (before, 2)

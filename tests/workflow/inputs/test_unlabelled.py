@@ -133,7 +133,7 @@ def test_a_labels_file_with_too_little_or_too_much_is_refused_by_its_cause(run):
 
 
 @pytest.mark.parametrize("words", [(False, True), (0, 1)])
-def test_grades_are_no_labels_but_a_verifiers_classes_may_be_titled_so(words):
+def test_grades_are_no_labels_but_a_verifiers_classes_may_be_titled_so(run, words):
     is_right = PROBS.argmax(-1) == LABELS
     grades = pd.DataFrame({"id": IDS, "is_correct": np.array(words)[1 * is_right]})
     log = LOG.assign(prediction=PROBS.argmax(-1))
@@ -142,8 +142,12 @@ def test_grades_are_no_labels_but_a_verifiers_classes_may_be_titled_so(words):
 
     says_right = PROBS.max(-1) > 0.55
     verifier = LOG.assign(prediction=np.array(words)[1 * says_right])
-    fitted = workflow.fit(verifier, grades, coverage=1).fitted
-    assert fitted["risk"] == pytest.approx((says_right != is_right).mean())
+    rejector = workflow.fit(verifier, grades, coverage=1, out="r.json")
+    assert rejector.fitted["risk"] == pytest.approx((says_right != is_right).mean())
+    worse = workflow.evaluate(
+        "r.json", LOG.assign(prediction=np.array(words)[1 * ~says_right]), grades
+    )
+    assert worse.risk == pytest.approx((says_right == is_right).mean())
 
 
 @pytest.mark.parametrize("form", ["answers", "probabilities"])

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from jaxreject.workflow._inputs import answers, archives, blanks, listings, logs, unlabelled
+from jaxreject.workflow._inputs import answers, archives, blanks, listings, logs, names, unlabelled
 from jaxreject.workflow._inputs.infer import class_names, models, numbering
 from jaxreject.workflow._inputs.infer.numbering import Numbering
 from jaxreject.workflow._inputs.lineup import Lineup, line_up
@@ -123,8 +123,13 @@ def _reading(
         words=counting.texts,
         pair=class_names.pair(sources, lineup.classes),
         reference_class=class_names.of_lone_reference(sources),
+        label_title=_title_like_a_grade(sources.get("labels")),
         lone_titles={name: x.lone_title for name, x in sources.items() if x.lone_title},
     )
+
+
+def _title_like_a_grade(labels: Source | None) -> str | None:
+    return labels.title if labels is not None and names.is_correctness(labels.title) else None
 
 
 def _plain(option: object) -> Any:
