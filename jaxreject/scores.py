@@ -393,8 +393,9 @@ def nearest(features: ArrayLike, known: ArrayLike, k: int = 5, *, metric: str = 
     $$
 
     The search is exact, and goes in blocks, so its memory is about one copy of `known`. A copy of a
-    known row is at distance 0 from it. A row that is not finite scores NaN, and so by cosine does a
-    row of zeros. Such known rows are no neighbours, and if fewer than k are left the score is inf.
+    known row is at distance 0 from it, up to rounding by cosine. A row that is not finite scores
+    NaN, and so by cosine does a row of zeros. Such known rows are no neighbours, and if fewer than
+    k are left the score is inf. Under `jit`, a `known` that is closed over compiles slowly.
 
     Args:
         features: Such as embeddings, `[..., width]`.

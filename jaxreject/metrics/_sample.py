@@ -91,7 +91,7 @@ def _by_name(loss: GivenLoss | Mapping[str, GivenLoss], names: list[str]) -> dic
 
 
 def _named_parts(loss: GivenLoss, score: ArrayLike) -> dict[str, GivenLoss]:
-    """A tuple holds several losses if each has the score's axes, and otherwise the rows of one."""
-    if isinstance(loss, tuple) and loss and np.ndim(loss[0]) == np.ndim(score):
+    """A tuple or a list holds several losses if each has the score's axes, or else one's rows."""
+    if isinstance(loss, tuple | list) and loss and np.ndim(loss[0]) == np.ndim(score):
         return {f"loss[{position}]": part for position, part in enumerate(loss)}
     return {"loss": loss}

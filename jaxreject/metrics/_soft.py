@@ -31,7 +31,8 @@ def soft_deferral_risk(
 
     The scores are standardised, and t is solved for the coverage. The gradient passes through both
     steps, so it trades one row's place against another's. As the temperature falls, the result
-    tends to `deferral_curve` at that coverage.
+    tends to `deferral_curve` at that coverage. One extreme finite score sets the standard
+    deviation, and so ties all the others: clip it, or make it infinite.
 
     Args:
         score: One for each row, `[...]`. NaN is handed to the expert.
@@ -73,7 +74,8 @@ def soft_aurc(
 
     The scores are standardised, and the rest of row j lies on its own side of row i. Each row's
     risk is averaged over its tie, as in `aurc`, to which the result tends as the temperature
-    falls. It costs one sort.
+    falls. It costs one sort. At an exact tie the gradient is that from one side. One extreme finite
+    score ties all the others, as in `soft_deferral_risk`.
 
     Args:
         score: One for each row, `[...]`. NaN and infinite scores get no gradient.

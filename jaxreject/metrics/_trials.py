@@ -18,17 +18,28 @@ _PROBES = 128  # rows tried as an error that the sample lacks
 
 
 class Trials(NamedTuple):
-    """A metric's changes on each resample, and with each probed row an error."""
+    """A metric's changes on each resample, and with each probed row an error.
+
+    The probes are random, and so miss a figure that rests on a few rows, as a curve's start does.
+    Such a figure is `unreached`, and has there its change with the surest row an error; else 0.
+    """
 
     resampled: Array
     probed: Array
+    unreached: Array
 
     def less(self, other: "Trials", is_loss_shared: bool) -> "Trials":
-        resampled = self.resampled - other.resampled
         if is_loss_shared:
-            return Trials(resampled=resampled, probed=self.probed - other.probed)
-        # Either system may err where the other does not.
-        return Trials(resampled=resampled, probed=jnp.concatenate([self.probed, other.probed]))
+            probed = self.probed - other.probed
+        else:  # either system may err where the other does not
+            probed = jnp.concatenate([self.probed, other.probed])
+        if other is self:
+            unreached = jnp.zeros_like(self.unreached)
+        else:
+            unreached = jnp.maximum(self.unreached, other.unreached)
+        return Trials(
+            resampled=self.resampled - other.resampled, probed=probed, unreached=unreached
+        )
 
 
 def call(
@@ -74,9 +85,11 @@ def run(
         drawn_losses = tuple(loss[rows] for loss in losses)
         return measure(metric, score[rows], drawn_losses, drawn_weights) - value
 
-    def probed(key: Array, erring: Array) -> Array:
-        """With one row an error in the loss at the position `erring`."""
-        wrong = present_first[jax.random.randint(key, (), 0, count)]
+    def random_row(key: Array) -> Array:
+        return present_first[jax.random.randint(key, (), 0, count)]
+
+    def probed(wrong: Array, erring: Array) -> Array:
+        """With that row an error in the loss at the position `erring`."""
         if member is not None:  # its whole cluster errs with it
             wrong = jnp.where(member == member[wrong], jnp.arange(size), wrong)
         changed = tuple(
@@ -86,10 +99,16 @@ def run(
         return measure(metric, score, changed, weights) - value
 
     keys = jax.random.split(key, resamples + _PROBES)
-    probes = keys[resamples:], jnp.arange(_PROBES) % len(losses)
+    least_score = jnp.where(jnp.isnan(score), jnp.inf, score).reshape(size, -1).min(-1)
+    surest = jnp.where(present, least_score, jnp.inf).argmin()
+    rows = jnp.append(surest, jax.vmap(random_row)(keys[resamples:]))
+    erring = jnp.append(0, jnp.arange(_PROBES) % len(losses))
+    changes = lax.map(lambda probe: probed(*probe), (rows, erring))
+    is_reached = jnp.nansum(jnp.abs(changes[1:]), 0) > 0
     return Trials(
         resampled=lax.map(resampled, keys[:resamples]),
-        probed=lax.map(lambda probe: probed(*probe), probes),
+        probed=changes[1:],
+        unreached=jnp.where(is_reached, 0, jnp.abs(jnp.nan_to_num(changes[0]))),
     )
 
 
@@ -101,9 +120,10 @@ def _worst(loss: Array) -> Array:
 @jax.jit
 def with_an_unseen_error(trials: Trials, key: Array) -> Array:
     """Its reach is the typical change among the probed rows that make one."""
-    resampled, probed = trials
+    resampled, probed, unreached = trials
     total = jnp.nansum(jnp.abs(probed), 0)
     reach = jnp.nansum(probed**2, 0) / jnp.where(total == 0, 1, total)
+    reach = jnp.maximum(reach, unreached)
     weight = jax.random.laplace(key, resampled.shape[:1], resampled.dtype)
     return resampled + jax.vmap(lambda x: x * reach)(weight)
 

@@ -118,6 +118,8 @@ def _checked_range(name: str, ends: Range) -> Range:
 
 
 def _check_arguments(statement: Statement, names: list[str]) -> None:
+    if "lam" in names:
+        raise ValueError("lam is searched already; give its range as lams, and not in params")
     try:
         inspect.signature(statement).bind("domain", "lam", **dict.fromkeys(names))
     except TypeError as error:

@@ -157,3 +157,27 @@ def test_a_simultaneous_band_holds_the_whole_curve():
     chances = stats.logistic.cdf(stats.norm.ppf(quantiles, scale=np.hypot(1, 0.4)) - 1.2)
     truth = np.array([chances[quantiles < x].mean() for x in COVERAGES])
     assert HELD <= share_that_held(intervals, truth) < 0.99
+
+
+def test_a_curves_start_without_errors_is_not_taken_to_be_sure():
+    rng = np.random.default_rng(0)
+    scores = {"a": rng.random(600), "b": rng.random(600)}
+    loss = (rng.random(600) < 0.2) & (np.minimum(*scores.values()) > 0.1)
+    options = {"key": jax.random.key(0), "resamples": 200}
+    curve = metrics.bootstrap(metrics.risk_coverage, scores, loss, **options)["a"]
+    rows = np.arange(1, 21)
+    exact = 1 - 0.025 ** (1 / rows)  # the upper end of Clopper and Pearson, with no error
+    assert (curve.high[1, :20] > 0.5 * exact).all()
+
+    gaps = metrics.bootstrap(metrics.risk_coverage, scores, loss, baseline="a", **options)
+    assert gaps["b"].high[1, 0] > 0.5 and not gaps["a"].high.any()
+
+
+def test_several_losses_may_be_a_list():
+    score, one, other = np.random.default_rng(0).random((3, 50))
+
+    def total(score, one, other):
+        return (one + other).mean()
+
+    found = metrics.bootstrap(total, {"a": score}, [one, other], key=jax.random.key(0), resamples=5)
+    assert found["a"].value == pytest.approx((one + other).mean())

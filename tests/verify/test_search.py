@@ -261,3 +261,8 @@ def test_a_failure_that_needs_an_input_of_weight_zero_is_found():
 def test_wrong_parameters_are_refused(params, message):
     with pytest.raises(ValueError, match=message):
         verify.search(renyi_is_at_most_kl, key=KEY, params=params)
+
+
+def test_lam_is_no_parameter_of_ones_own():
+    with pytest.raises(ValueError, match="give its range as lams"):
+        verify.search(lambda domain, lam: lam, key=jax.random.key(0), params={"lam": (1, 2)})
