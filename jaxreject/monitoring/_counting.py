@@ -73,7 +73,7 @@ def add(ledger: Ledger, watch: Watch, rows: Arrival, test: Test, tests: int) -> 
     if ids is None:
         digest = _digest(rows.score)
         if digest is not None:
-            _check_no_retry_of_format_3(ledger, rows)
+            _format_3.check_no_retry(ledger, rows.score, rows.loss)
         is_old, warnings = _old_by_digest(ledger, rows, digest, number)
     else:
         is_old, warnings = _old_by_id(ledger, rows, ids, np.asarray(watch.ids))
@@ -85,7 +85,7 @@ def add(ledger: Ledger, watch: Watch, rows: Arrival, test: Test, tests: int) -> 
         )
 
     is_new = rows.labelled & ~is_old & ~is_late
-    _check_not_in_format_3(ledger, rows.score[is_new], has_ids=ids is not None)
+    _format_3.check_not_counted(ledger, rows.score[is_new], has_ids=ids is not None)
     gains = test(is_old | is_late) if is_new.any() else {}
     if not gains and watch.replace is None:
         return warnings  # and labels that tested nothing may still do so, once others have come
@@ -207,35 +207,7 @@ def _recognise_format_3(
     if is_sampled.any():
         then = Counted(*(values[is_sampled] for values in then))
         _check_same_rows(then, rows.score[unknown[first[is_sampled]]], _finite(rows.score).std())
-        raise _overlap(int(then.batch.min()))
-
-
-def _check_not_in_format_3(ledger: Ledger, score: np.ndarray, has_ids: bool) -> None:
-    """Unless both sides have ids, only the scores can show that rows were counted before."""
-    carried = ledger.standing("carried").batches
-    if not carried:
-        return
-    hashes, counts = np.unique(_format_3.hashed_scores(score), return_counts=True)
-    for sketch, shared in sorted(ledger.sketches_sharing(hashes).items()):
-        if not (has_ids and sketch.has_ids) and _format_3.overlaps(sketch, shared, counts, carried):
-            raise _overlap(sketch.batch)
-
-
-def _check_no_retry_of_format_3(ledger: Ledger, rows: Arrival) -> None:
-    """Scores with many ties show no overlap by their values, but still do by their order."""
-    if not ledger.standing("carried").batches:
-        return
-    no_ids = np.zeros(rows.score.size, np.int64)
-    batch = _format_3.batches_at_start(rows.score, rows.loss, no_ids, ledger.sketches_starting_with)
-    if batch[0]:
-        raise _overlap(int(batch[0]))
-
-
-def _overlap(batch: int) -> ValueError:
-    return ValueError(
-        f"these rows overlap batch {batch}, of which format 3 kept only a sample; leave out its "
-        "rows, or give them first, with ids, and scored by the same kernel and hardware as then"
-    )
+        raise _format_3.overlap(int(then.batch.min()))
 
 
 def _in_counted_clusters(rows: Arrival, is_old: np.ndarray) -> np.ndarray:

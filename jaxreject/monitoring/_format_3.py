@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxreject._core import inference
-from jaxreject.monitoring._ledger import Sketch
+from jaxreject.monitoring._ledger import Ledger, Sketch
 
 _MIX = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, which scatters bits well
 _CHANCE = 1e-5  # a likeness between two batches' scores that is rarer than this is no coincidence
@@ -43,11 +43,35 @@ def sampled_scores(batch: Mapping[str, Any]) -> np.ndarray:
     return np.frombuffer(base64.b64decode(batch["scores"], validate=True), "<i8")
 
 
-def hashed_scores(score: np.ndarray) -> np.ndarray:
-    return _hashed(score).view(np.int64)
+def check_not_counted(ledger: Ledger, score: np.ndarray, has_ids: bool) -> None:
+    """Unless both sides have ids, only the scores can show that rows were counted before."""
+    carried = ledger.standing("carried").batches
+    if not carried:
+        return
+    hashes, counts = np.unique(_hashed(score).view(np.int64), return_counts=True)
+    for old, shared in sorted(ledger.sketches_sharing(hashes).items()):
+        if not (has_ids and old.has_ids) and _overlaps(old, shared, counts, carried):
+            raise overlap(old.batch)
 
 
-def overlaps(old: Sketch, shared: int, counts: np.ndarray, batches: int) -> bool:
+def check_no_retry(ledger: Ledger, score: np.ndarray, loss: np.ndarray) -> None:
+    """Scores with many ties show no overlap by their values, but still do by their order."""
+    if not ledger.standing("carried").batches:
+        return
+    no_ids = np.zeros(score.size, np.int64)
+    batch = batches_at_start(score, loss, no_ids, ledger.sketches_starting_with)
+    if batch[0]:
+        raise overlap(int(batch[0]))
+
+
+def overlap(batch: int) -> ValueError:
+    return ValueError(
+        f"these rows overlap batch {batch}, of which format 3 kept only a sample; leave out its "
+        "rows, or give them first, with ids, and scored by the same kernel and hardware as then"
+    )
+
+
+def _overlaps(old: Sketch, shared: int, counts: np.ndarray, batches: int) -> bool:
     """Whether new rows have more of a batch's sampled scores than ties can explain.
 
     They have `shared` of those, and each of their own distinct scores so many times (`counts`).
