@@ -9,6 +9,7 @@ from jaxreject import deferral
 KEY = jax.random.key(0)
 
 
+@pytest.mark.slow
 def test_learning_beats_confidence_only_where_the_expert_is_uneven(data):
     weak, dense, labels = (
         np.load(data / f"cifar10h/{x}.npy") for x in ("weak_probs", "densenet_probs", "labels")

@@ -156,6 +156,7 @@ def test_an_optimizer_that_does_not_reach_the_minimum_has_not_converged():
         assert np.allclose(found.log_ratio(GRID), best.log_ratio(GRID), atol=0.02) == right
 
 
+@pytest.mark.slow
 def test_learning_nothing_is_said():
     rng = np.random.default_rng(0)
     x, error = rng.standard_normal((4000, 5), np.float32), rng.random(4000) < 0.2
@@ -186,6 +187,7 @@ def test_a_rare_indicator_is_no_outlier():
     assert_allclose(ratio.fit(p, q, key=KEY, ridge=0).ratio(1.0), 3, rtol=0.02)
 
 
+@pytest.mark.slow
 def test_the_options_of_a_learned_rejector_are_honoured():
     x, zeros, options = np.float32([[0], [1]]), np.zeros(2), {"key": KEY, "model": "linear"}
     found = deferral.fit_to_expert(x, zeros, zeros, 1.0, numerator_weights=[3, 1], **options)

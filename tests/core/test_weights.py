@@ -140,6 +140,7 @@ def test_wrong_weights_raise_or_give_nan(name):
     assert np.isnan([traced(0 * weights), traced(weights - 1)]).all()
 
 
+@pytest.mark.slow
 def test_a_learned_rejector_follows_the_weights_and_ignores_masked_rows():
     x, loss = np.tile([[0.0], [1.0]], (20, 1)), np.tile([0.0, 1, 1, 0], 10)
     weights = np.tile([3.0, 3, 1, 1], 10)

@@ -71,6 +71,7 @@ def test_constraints_that_cannot_be_met(divergence):
 
 
 @pytest.mark.parametrize("constrained", [False, True])
+@pytest.mark.slow
 def test_gradients_match_finite_differences(constrained):
     log_p, loss = grid(6, 1.0)
     rng = np.random.default_rng(0)

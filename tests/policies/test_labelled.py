@@ -97,6 +97,7 @@ def test_rejected_rows_that_are_seldom_labelled_cost_the_certificate_little():
         {"cost": 0.3},
     ],
 )
+@pytest.mark.slow
 def test_traced_labels_and_chances_give_the_plain_fit(options):
     fitting = functools.partial(fit, **options)
     expected, found = fitting(SOME, **AUDIT), jax.jit(fitting)(SOME, **AUDIT)

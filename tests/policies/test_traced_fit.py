@@ -81,6 +81,7 @@ def certified(policy):
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.slow
 def test_a_vmap_over_rows_targets_and_keys_gives_the_plain_fits(form):
     fitting = functools.partial(fit, **FORMS[form])
     samples = [drawn(seed) for seed in range(SEEDS)]
@@ -112,6 +113,7 @@ def test_a_traced_target_out_of_reach_rejects_every_row_and_claims_nothing(by_mi
     assert "Certified" in rejectors.guarantee(workflow.Rejector.from_policy(feasible))[0]
 
 
+@pytest.mark.slow
 def test_a_traced_choice_decides_under_jit_and_is_saved_by_its_name(tmp_path):
     own = drawn(0)
     fitting = functools.partial(fit, score="auto", takes=["reference"])

@@ -41,6 +41,7 @@ def policy():
     return fit(risk=0.2)
 
 
+@pytest.mark.slow
 def test_every_answer_to_another_label_is_an_error():
     error = LOGITS.argmax(-1) != LABELS
     expected = policies.fit(

@@ -51,6 +51,7 @@ def test_scratch_memory_is_about_one_copy_of_the_known_rows(metric):
 
 @pytest.mark.optimised
 @pytest.mark.parametrize("width", [1, 2, 20])
+@pytest.mark.slow
 def test_the_ratio_of_two_normals_is_approached(width):
     """In 20 dimensions, the rows lie in a plane."""
     rng, dimension, errors = np.random.default_rng(0), min(width, 2), []

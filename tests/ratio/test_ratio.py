@@ -97,6 +97,7 @@ def test_an_nnx_model_with_dropout_stops_early(nnx):
     test_other_models_and_optimizers_stop_early(lambda: {"model": nnx.Sequential(*layers)})
 
 
+@pytest.mark.slow
 def test_fits_work_under_jit_and_vmap_and_report_a_short_run():
     p, q = np.float32(gaussians(300))
     for estimator in (ratio.fit, ratio.ulsif):

@@ -55,6 +55,7 @@ def test_a_linear_fit_has_gradients_in_its_data_weights_and_ridge(loss, x64):
     assert_gradients_match(summary, {"p": P, "q": Q, "ridge": 0.1} | weights)
 
 
+@pytest.mark.slow
 def test_a_linear_rejector_has_gradients_with_masked_rows(x64):
     def summary(x):
         options = {"key": KEY, "model": "linear", "weights": x["weights"]}

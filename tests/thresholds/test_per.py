@@ -69,6 +69,7 @@ def test_padded_clusters_may_count_equally_as_ids_do():
     assert padded == thresholds.certify(score[mask], error[mask], 0.15, clusters=mask.nonzero()[0])
 
 
+@pytest.mark.slow
 def test_a_certificate_per_row_holds_at_its_boundary():
     """Clusters of 1 row never err, and those of 4 err whole, so that the rows' risk is 0.301."""
     rng, broken = np.random.default_rng(0), {"row": 0, "cluster": 0}

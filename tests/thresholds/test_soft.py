@@ -40,6 +40,7 @@ def test_a_soft_coverage_out_of_reach_is_infinite():
         assert value == expected and not gradient.any()
 
 
+@pytest.mark.slow
 def test_gradients_reach_every_setting_past_bad_rows(x64):
     logits, labels, reference = oracles.outputs(12, 3)
     logits[0, 0], logits[1, 1], reference[2, 1:], logits[2, 0] = np.nan, *[-np.inf] * 3

@@ -97,6 +97,7 @@ def test_scan_and_export(form):
     assert_same(jax.export.deserialize(saved).call(stacked(samples)), expected)
 
 
+@pytest.mark.slow
 def test_only_the_target_need_be_traced():
     given = drawn("ties", 0)
     risks = np.array([0.001, 0.05, 0.1])

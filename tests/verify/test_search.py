@@ -44,6 +44,7 @@ def log_loss_is_bounded(domain, lam):
 TRUE = [lemma_1, normalisers, lemma_2, eq_23]
 
 
+@pytest.mark.slow
 def test_lemma_2_reversed_falls_to_two_round_distributions():
     refuted, domain, lam, margin = verify.search(lambda *x: -lemma_2(*x), key=KEY)
     (p,), (q,) = np.exp(domain.reference), np.exp(domain.logits)
@@ -58,6 +59,7 @@ def test_lemma_2_reversed_falls_to_two_round_distributions():
     )
 
 
+@pytest.mark.slow
 def test_joint_may_reject_more_than_marginal_at_equal_tau():
     refuted, domain, lam, margin = verify.search(joint_rejects_less_at_equal_tau, key=KEY)
     weights, p = np.exp(domain.log_weights), np.exp(domain.reference)

@@ -131,6 +131,7 @@ def test_a_cluster_is_bet_on_once(check):
     assert result.evidence == [check(x, "apart.json").evidence for x in (old[:-2], new)][-1]
 
 
+@pytest.mark.slow
 def test_the_state_holds_no_id_as_text_and_shows_few_points(check):
     for day in range(210):
         result = check(batch(day, 3).assign(confidence=0.99, id=lambda x: "secret" + x.id))

@@ -183,6 +183,7 @@ def test_features_choose_the_first_model():
             router.run(models, features=features)
 
 
+@pytest.mark.slow
 def test_predictions_keep_their_type():
     for form in (simulated, as_logs, as_words, as_probabilities):
         labels, outputs = form(1)
@@ -412,6 +413,7 @@ def test_run_async_needs_no_loop_of_asyncio(router):
 
 
 @pytest.mark.parametrize("form", [as_words, simulated])
+@pytest.mark.slow
 def test_concurrent_runs_give_the_sequential_answers(form, kind):
     router, (_, outputs) = fitted(form), form(1)
     models = {name: rows_of(x).__getitem__ for name, x in outputs.items()}
