@@ -12,9 +12,6 @@ import pytest
 
 MAPS = Path("/proc/self/maps")
 UNOPTIMISED = "jax_disable_most_optimizations"
-ONE_MODULE = "--xla_cpu_parallel_codegen_split_count=1"
-# Flags that shorten compiling, by jaxlib's release. One that it lacks would abort the process.
-QUICKER = {"0.10": [ONE_MODULE, "--xla_cpu_use_fusion_emitters=false"], "0.12": [ONE_MODULE]}
 
 
 def pytest_addoption(parser):
@@ -26,8 +23,9 @@ def pytest_configure(config):
     gc.set_threshold(100_000, 50, 100)
     if config.getoption("optimised"):
         return
-    release = ".".join(jaxlib.__version__.split(".")[:2])
-    os.environ.setdefault("XLA_FLAGS", " ".join(QUICKER.get(release, [])))
+    flags = ["--xla_cpu_parallel_codegen_split_count=1", "--xla_cpu_use_fusion_emitters=false"]
+    if jaxlib.__version__.startswith("0.10."):  # others may abort on a flag that they lack
+        os.environ.setdefault("XLA_FLAGS", " ".join(flags))
     for name, value in ((UNOPTIMISED, True), ("jax_traceback_in_locations_limit", 0)):
         jax.config.update(name, value)
         os.environ[name.upper()] = str(value)
