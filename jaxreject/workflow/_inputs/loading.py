@@ -53,9 +53,10 @@ def _check_labels_stand_for_all(data: Dataset) -> None:
         raise ValueError(COMMANDS.worded(labelling.TOO_MANY))
     if (partly.chances == 0).any():
         raise ValueError("some rows had no chance of a label, so nothing can stand for them")
-    # A reference may be what gives the labels, and is then blank just where they are.
-    models = [model for name, model in data.models.items() if name != "reference"]
-    columns = [x for model in models for x in stages.scored(model, every.size)]
+    models = dict(data.models)
+    if "reference" in models and data.labels is None and not models["model"].is_graded:
+        del models["reference"]  # it gives the labels, and so is blank just where they are
+    columns = [x for model in models.values() for x in stages.scored(model, every.size)]
     if not labelling.is_refuted(partly, [*columns, data.weights], every, data.clusters):
         return
     if data.spec.is_cascade:

@@ -165,3 +165,10 @@ def test_a_blank_reference_that_stands_in_for_the_labels_is_not_labelled(form):
     assert found.risk == pytest.approx(np.average(is_wrong, weights=LABELLED * accepted / CHANCE))
     compared = workflow.compare(MODEL, **given, resamples=5, learn=False)
     assert 1 - compared.accuracy == pytest.approx(np.average(is_wrong, weights=LABELLED / CHANCE))
+
+
+def test_labels_that_follow_the_references_doubt_are_no_random_sample():
+    reference = np.random.default_rng(1).dirichlet([0.3] * 3, ROWS)
+    labels = np.where(reference.max(-1) < 0.7, LABELS, np.nan)
+    with pytest.raises(ValueError, match="did not fall at random"):
+        workflow.compare(PROBS, labels, reference, resamples=5, learn=False)
