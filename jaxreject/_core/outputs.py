@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from jax.typing import ArrayLike
@@ -11,6 +11,7 @@ from jaxreject._core import checks, chunks, logs
 from jaxreject._core.logs import Values
 
 Place = Callable[[int], str]  # where a row came from, for messages
+JudgedBy = Literal["labels", "log", "reference"]  # what says whether a model is right
 
 
 def _as_keyword(name: str) -> str:
@@ -129,6 +130,17 @@ def from_log(
         error=error,
         loss=loss,
     )
+
+
+def judged_by(model: Outputs, reference: Outputs | None, has_labels: bool) -> JudgedBy | None:
+    """A reference stands in for the labels only where nothing else can judge the model."""
+    if model.is_graded:
+        return "log"
+    if has_labels:
+        return "labels"
+    if reference is not None and reference.predicts and model.predicts:
+        return "reference"
+    return None
 
 
 def check_judged(models: Sequence[Outputs], labels: Values | None, graded: bool) -> None:

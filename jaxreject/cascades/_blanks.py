@@ -46,12 +46,17 @@ def where_called(cascade: Cascade, rows: Batch, walk: Walk, stage: int) -> Failu
     return Failures(share=share.tolist(), rows=blank.size)
 
 
+def failed_calls(cascade: Cascade, rows: Batch, walk: Walk) -> np.ndarray:
+    """[rows, stages]: the calls that should have given a score, and gave none."""
+    return np.asarray(_scored_calls(cascade, walk) & np.isnan(rows.stages.score))
+
+
 def about_failures(
     cascade: Cascade, rows: Batch, walk: Walk, fitted: Failures, names: Sequence[str]
 ) -> list[str]:
     """For a router's own log: the models that fail clearly more often than they did at fit."""
-    is_called = (walk.turn > 0) & ~cascade.scoreless
-    has_failed = is_called & np.isnan(rows.stages.score)
+    is_called = _scored_calls(cascade, walk)
+    has_failed = failed_calls(cascade, rows, walk)
     warnings = []
     for stage, name in enumerate(names):
         failed, calls = int(has_failed[:, stage].sum()), int(is_called[:, stage].sum())
@@ -61,6 +66,10 @@ def about_failures(
                 f"{fitted.share[stage]:.1%} at fit; a certificate covers only the fitted rate"
             )
     return warnings
+
+
+def _scored_calls(cascade: Cascade, walk: Walk) -> np.ndarray:
+    return np.asarray((walk.turn > 0) & ~cascade.scoreless)
 
 
 def _blank(cascade: Cascade, rows: Batch) -> np.ndarray:

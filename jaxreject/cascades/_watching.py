@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxreject._core import spelling
+from jaxreject.cascades import _blanks
 from jaxreject.cascades._batch import Batch
 from jaxreject.cascades._cascade import Cascade, Walk
 from jaxreject.cascades._problem import Problem
@@ -85,7 +86,7 @@ def _as_fitted(watch: Watch, stages: Stages) -> Stages:
 
 def _about_outputs(watch: Watch, rows: Batch, walk: Walk) -> list[str]:
     warnings = []
-    failed_calls = np.isnan(rows.stages.score) & (walk.turn > 0) & ~watch.cascade.scoreless
+    failed_calls = _blanks.failed_calls(watch.cascade, rows, walk)
     for stage, name in enumerate(watch.names):
         score = rows.stages.score[rows.known[:, stage], stage]
         for warning in _drift.about_range(score, watch.score_ranges.get(name)):

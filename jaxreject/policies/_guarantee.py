@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -11,10 +11,10 @@ from jax.typing import ArrayLike
 
 from jaxreject._core import checks
 from jaxreject._core.logs import Values
+from jaxreject._core.outputs import JudgedBy
 from jaxreject.policies._catalogue import Score
 from jaxreject.policies._scoring import Loss, Parameters
 
-JudgedBy = Literal["labels", "log", "reference"]  # what said whether the model was right
 _NUMBERS = ("coverage", "cost", "risk", "delta", "max_weight", "max_loss")
 _STATIC = {"static": True}
 

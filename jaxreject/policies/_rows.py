@@ -15,10 +15,9 @@ from jaxreject._core.clusters import Clusters
 from jaxreject._core.groups import Groups
 from jaxreject._core.labelling import Labelling
 from jaxreject._core.logs import Values
-from jaxreject._core.outputs import Outputs
+from jaxreject._core.outputs import JudgedBy, Outputs
 from jaxreject.monitoring._profile import Observed
 from jaxreject.policies import _catalogue
-from jaxreject.policies._guarantee import JudgedBy
 from jaxreject.policies._policy import Policy
 from jaxreject.policies._scoring import COSTS, LOGGED, Batch, Loss, loss_name
 
@@ -92,11 +91,7 @@ class Rows:
     @property
     def judged_by(self) -> JudgedBy | None:
         """What says whether the model is right, if anything does."""
-        if self.model.is_graded:
-            return "log"
-        if self.labels is not None:
-            return "labels"
-        return "reference" if self.both_predict else None
+        return outputs.judged_by(self.model, self.reference, has_labels=self.labels is not None)
 
     @property
     def at_hand(self) -> set[str]:

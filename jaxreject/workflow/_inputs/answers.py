@@ -113,7 +113,7 @@ def by_class(
 
     for name in filter(is_model, sides.sources):
         log = sides.sources[name]
-        said = answers_of(log)
+        said = raw_answers(log)
         blank = is_blank(said) | is_ignored | _is_among(log, listed(sides.padding))
         if blank.all():
             numbers[name] = np.full(said.size, -1, np.int32)
@@ -135,7 +135,7 @@ def by_class(
 
 def _class_indices(log: Source, blank: np.ndarray, classes: Source, base: int | None) -> np.ndarray:
     """Predictions are read as labels are. Those have no blanks, so another row's stands in."""
-    said = answers_of(log)
+    said = raw_answers(log)
     filled = in_memory(log.name, np.where(blank, said[blank.argmin()], said))
     column = Source.of(filled, lines=log.lines, origin=log.origin)
     indices = labels.indices(column, classes, None, base).values
@@ -168,18 +168,18 @@ def not_ignored(sides: Sides, numbered: Numbered, anchor: Source) -> np.ndarray:
 def _is_among(source: Source, texts: Collection[str] | None) -> np.ndarray:
     if not texts:
         return np.zeros(source.rows, bool)
-    words, inverse = spellings(answers_of(source))
+    words, inverse = spellings(raw_answers(source))
     return np.isin(words, list(map(spelling, texts)))[inverse]
 
 
-def answers_of(side: Source) -> np.ndarray:
-    """The labels, or a log's predictions."""
+def raw_answers(side: Source) -> np.ndarray:
+    """The labels, or a log's predictions, before they are numbered."""
     return side.roles["prediction"] if side.log else side.whole().ravel()
 
 
 def as_given(log: Source, step: int, are_numbers: bool) -> np.ndarray:
     """Words as they were written, and numbers moved by `step`. Text may be known to be numbers."""
-    said = answers_of(log)
+    said = raw_answers(log)
     texts, inverse = written(said)
     are_numbers = are_numbers or said.dtype != object
     return np.array([_moved(text, step, are_numbers) for text in texts], object)[inverse]

@@ -8,7 +8,7 @@ import numpy as np
 from jaxreject._core.logs import is_blank, score_role
 from jaxreject.workflow._formats.arrays import in_memory
 from jaxreject.workflow._inputs import names
-from jaxreject.workflow._inputs.answers import answers_of
+from jaxreject.workflow._inputs.answers import raw_answers
 from jaxreject.workflow._inputs.lineup import Lineup
 from jaxreject.workflow._inputs.source import Log, Source
 from jaxreject.workflow._inputs.spec import ReadOptions, is_model, listed
@@ -21,10 +21,10 @@ def shown_to_be_answers(lineup: Lineup) -> list[str]:
     labels = lineup.sources.get("labels")
     if labels is None or labels.is_real:
         return []
-    truth = answers_of(labels)
+    truth = raw_answers(labels)
     shown = set()
     for log in _logs(lineup).values():
-        said = answers_of(log)
+        said = raw_answers(log)
         if said.shape == truth.shape and _WORDS.intersection(said.tolist()):
             shown.update(said[(said == truth) & _is_scored(log)].tolist())
     return sorted(_WORDS & shown)
@@ -50,7 +50,7 @@ def settled(
 
     sources = dict(lineup.sources)
     for name, log in _logs(lineup).items():
-        is_unsure = _is_among(answers_of(log), unsure)
+        is_unsure = _is_among(raw_answers(log), unsure)
         if not is_unsure.any():
             continue
         if told is None:
@@ -98,7 +98,7 @@ def _check_unscored(log: Source, is_unsure: np.ndarray) -> None:
     if in_doubt.any():
         row = int(in_doubt.argmax())
         raise ValueError(
-            f"{log.place(row)}: {answers_of(log)[row]!r} may be an answer, or mean that there is "
+            f"{log.place(row)}: {raw_answers(log)[row]!r} may be an answer, or mean that there is "
             "none; give --na answer or --na blank"
         )
 
@@ -106,7 +106,7 @@ def _check_unscored(log: Source, is_unsure: np.ndarray) -> None:
 def _settled_labels(labels: Source, unsure: frozenset[str], is_told: bool) -> Source:
     if labels.is_real or labels.width > 1:
         return labels
-    truth = answers_of(labels)
+    truth = raw_answers(labels)
     is_unsure = _is_among(truth, unsure)
     if not is_unsure.any():
         return labels
@@ -122,5 +122,5 @@ def _settled_labels(labels: Source, unsure: frozenset[str], is_told: bool) -> So
 
 def _blanked(log: Source, rows: np.ndarray) -> Source:
     assert log.log is not None
-    values = log.roles | {"prediction": np.where(rows, "", answers_of(log))}
+    values = log.roles | {"prediction": np.where(rows, "", raw_answers(log))}
     return dataclasses.replace(log, log=Log(values=values, titles=log.log.titles))

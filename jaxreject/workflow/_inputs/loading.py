@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxreject._core import labelling
 from jaxreject._core.labelling import Labelling
+from jaxreject._core.outputs import Outputs, judged_by
 from jaxreject.workflow._frontend import COMMANDS
 from jaxreject.workflow._inputs import infer, opened, plausibility, read, stages
 from jaxreject.workflow._inputs.dataset import Dataset
@@ -53,10 +54,7 @@ def _check_labels_stand_for_all(data: Dataset) -> None:
         raise ValueError(COMMANDS.worded(labelling.TOO_MANY))
     if (partly.chances == 0).any():
         raise ValueError("some rows had no chance of a label, so nothing can stand for them")
-    models = dict(data.models)
-    if "reference" in models and data.labels is None and not models["model"].is_graded:
-        del models["reference"]  # it gives the labels, and so is blank just where they are
-    columns = [x for model in models.values() for x in stages.scored(model, every.size)]
+    columns = [x for model in _witnesses(data) for x in stages.scored(model, every.size)]
     if not labelling.is_refuted(partly, [*columns, data.weights], every, data.clusters):
         return
     if data.spec.is_cascade:
@@ -65,6 +63,15 @@ def _check_labels_stand_for_all(data: Dataset) -> None:
             "were drawn at random and all labelled"
         )
     raise ValueError(COMMANDS.worded(labelling.refusal(partly, "these rows")))
+
+
+def _witnesses(data: Dataset) -> list[Outputs]:
+    """The models whose outputs can show that the labels did not fall at random."""
+    if not data.spec.is_cascade:
+        model, reference = data.models["model"], data.models.get("reference")
+        if judged_by(model, reference, has_labels=data.labels is not None) == "reference":
+            return [model]  # the reference gives the labels, and so is blank just where they are
+    return list(data.models.values())
 
 
 def _by_chance(labelled: Dataset, rows: int) -> Dataset:

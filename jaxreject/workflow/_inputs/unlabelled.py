@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxreject._core.chunks import chunks
 from jaxreject._core.logs import GRADES, is_blank
-from jaxreject._core.outputs import Outputs, answers_of
+from jaxreject._core.outputs import Outputs, answers_of, judged_by
 from jaxreject._core.spelling import spellings, written
 from jaxreject.workflow._inputs import logs
 from jaxreject.workflow._inputs.lineup import Lineup
@@ -37,9 +37,9 @@ def marked(lineup: Lineup, options: ReadOptions, is_for_fit: bool) -> Lineup:
 def by_reference(lineup: Lineup, models: Mapping[str, Outputs], keep: np.ndarray) -> Lineup:
     """Where a reference stands in for the labels, a row that it did not answer has none."""
     model, reference = models.get("model"), models.get("reference")
-    if model is None or reference is None or "labels" in lineup.sources or model.is_graded:
+    if model is None or reference is None:
         return lineup
-    if not (model.predicts and reference.predicts):
+    if judged_by(model, reference, has_labels="labels" in lineup.sources) != "reference":
         return lineup
     labelled = np.ones(keep.size, bool)
     labelled[keep] = answers_of(reference) >= 0

@@ -11,10 +11,10 @@ from jaxreject.workflow._inputs.answers import (
     Numbered,
     Sides,
     Vocabulary,
-    answers_of,
     counted_on,
     is_count,
     is_number,
+    raw_answers,
 )
 from jaxreject.workflow._inputs.source import ENOUGH_ROWS, Source
 from jaxreject.workflow._inputs.spec import is_model
@@ -46,7 +46,7 @@ def spell(
         sides.sources["labels"].check_one_a_row(anchor)
     as_written, numeric = {}, set()
     for name, source in sides.sources.items():
-        answers = answers_of(source)
+        answers = raw_answers(source)
         as_written[name] = written(answers)
         is_text = name in texts and answers.dtype == object
         if not is_text and all(map(is_number, as_written[name][0])):

@@ -16,7 +16,7 @@ class Numbering(NamedTuple):
 
 def settle(sides: Sides, lineup: Lineup, label_base: int | None) -> Numbering:
     logs = filter(is_model, sides.sources)
-    texts = {name for name in logs if answers.answers_of(sides.sources[name]).dtype == object}
+    texts = {name for name in logs if answers.raw_answers(sides.sources[name]).dtype == object}
     if lineup.classes:
         bases = dict.fromkeys(sides.sources, label_base)
         numbered = answers.by_class(sides, lineup.classes, label_base, bases)
