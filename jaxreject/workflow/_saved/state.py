@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import sqlite3
+import urllib.parse
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypedDict
@@ -72,40 +73,51 @@ def _is_other_file(path: str | os.PathLike[str]) -> bool:
     """Whether it is there, and no database. SQLite is asked: opening it would drop its locks."""
     if not os.path.exists(path):
         return False
-    with contextlib.closing(_connect(path)) as connection:
+    # Another process may put a database in its place meanwhile, and write to that. A connection to
+    # the old file that could write would take that journal for an abandoned one, and delete it.
+    name = urllib.parse.quote(bytes(Path(path).absolute()), safe="")
+    read_only = f"file:{name}?mode=ro"
+    with contextlib.closing(sqlite3.connect(read_only, timeout=_WAIT, uri=True)) as connection:
         try:
             connection.execute("PRAGMA user_version")
         except sqlite3.DatabaseError as error:
-            if error.sqlite_errorcode != sqlite3.SQLITE_NOTADB:
-                raise
-            return True
+            if error.sqlite_errorcode == sqlite3.SQLITE_NOTADB:
+                return True
+            if error.sqlite_errorcode == sqlite3.SQLITE_READONLY_ROLLBACK:
+                return False  # only a database has a journal
+            raise
     return False
 
 
 def _migrate(path: str | os.PathLike[str], saved: Content) -> None:
-    """From format 3, which is JSON. Only one process may replace it, or a batch could be lost."""
+    """From format 3, which is JSON. Only one process may replace it, or a batch could be lost.
+
+    The lock's file goes only once nobody can migrate, since a new one would let a second in.
+    """
     lock_file = Path(f"{Path(path).resolve()}.lock")
     try:
         with contextlib.closing(_connect(lock_file)) as lock:
             lock.execute("PRAGMA journal_mode = OFF")
             lock.execute("BEGIN IMMEDIATE")
             if _is_other_file(path):
-                _replace_with_database(path, saved)
-    finally:
-        # Whoever still waits for the lock finds a database, or fails as this did.
+                _replace_if_own(path, saved)
+    except ValueError:  # it is no state, so whoever waits for the lock fails alike
         lock_file.unlink(missing_ok=True)
+        raise
+    if _is_other_file(path):
+        raise ValueError(f"{path} monitors another rejector or cascade; give --state a new file")
+    lock_file.unlink(missing_ok=True)
 
 
-def _replace_with_database(path: str | os.PathLike[str], saved: Content) -> None:
+def _replace_if_own(path: str | os.PathLike[str], saved: Content) -> None:
     def build(content: Content) -> tuple[str, History]:
         state = files.checked(content, _StateIn3)
         return state.owner, History.from_format_3(state.history, owner=saved)
 
     owner, history = files.load(path, "monitor", build)
-    if owner not in (_owner_in_3(saved), _owner_in_3(_with_whole_weight(saved))):
-        raise ValueError(f"{path} monitors another rejector or cascade; give --state a new file")
-    with atomic(path) as file:
-        file.write(history.to_bytes())
+    if owner in (_owner_in_3(saved), _owner_in_3(_with_whole_weight(saved))):
+        with atomic(path) as file:
+            file.write(history.to_bytes())
 
 
 def _with_whole_weight(saved: Content) -> Content:

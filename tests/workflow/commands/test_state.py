@@ -297,6 +297,48 @@ def test_eight_processes_at_once_lose_no_batch_even_as_the_state_is_migrated(mig
     assert (result.batches, result.contradicted) == (2 + 80 + 1, True)
 
 
+def test_a_check_that_opened_the_old_file_leaves_the_new_ones_journal_alone(migrated, monkeypatch):
+    """As when another process migrates the state and writes to it, before this one reads."""
+    connect, writer = sqlite3.connect, None
+
+    def overtaken(*arguments, **options):
+        nonlocal writer
+        monkeypatch.setattr(sqlite3, "connect", connect)
+        to_old_file = connect(*arguments, **options)
+        migrated(batch(3))
+        writer = connect("s.json")
+        writer.execute("PRAGMA synchronous = OFF")  # its journal is then valid from the start
+        writer.execute("INSERT INTO monitor VALUES ('other', '1')")
+        monkeypatch.setattr(sqlite3, "connect", once_written)
+        return to_old_file
+
+    def once_written(*arguments, **options):
+        monkeypatch.setattr(sqlite3, "connect", connect)
+        with closing(writer):
+            assert Path("s.json-journal").exists()
+            writer.commit()
+        return connect(*arguments, **options)
+
+    monkeypatch.setattr(sqlite3, "connect", overtaken)
+    assert migrated(batch(4)).batches == 4
+
+
+def test_a_check_of_another_file_leaves_the_lock_that_the_owners_may_wait_for(migrated):
+    workflow.fit(batch(0, 3000), risk=0.3, out="other.json")
+    with pytest.raises(ValueError, match="monitors another"):
+        workflow.evaluate("other.json", batch(3), state="s.json")
+    assert Path("s.json.lock").exists()
+    assert migrated(batch(3)).batches == 3
+    assert not Path("s.json.lock").exists()
+
+
+@pytest.mark.parametrize("name", ["a b?mode=rw#1%20.db", "file:s.db", ":memory:"])
+def test_a_states_name_is_only_a_name(migrated, name):
+    Path("s.json").rename(name)
+    assert [migrated(batch(day), name).batches for day in (3, 4)] == [3, 4]
+    assert [x.name for x in Path().iterdir()] == [name]
+
+
 def test_a_process_that_is_killed_as_it_writes_leaves_the_state_whole(migrated):
     expected = migrated(batch(3))
     before = Path("s.json").read_bytes()
