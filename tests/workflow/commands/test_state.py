@@ -225,6 +225,17 @@ def test_a_state_of_format_3_goes_on_with_its_evidence_its_alarm_and_its_growing
     assert sorted(x.name for x in Path().iterdir()) == ["afresh.db", "s.json"]
 
 
+def test_a_state_of_format_4_goes_on_with_its_evidence_its_alarm_and_its_rows(migrated):
+    """It has counted the same two batches."""
+    Path("s.db").write_bytes((FIXTURES / "log_risk_v4.state").read_bytes())
+    days = [batch(1), batch(2, worse=0.5), batch(3)]
+    expected = [migrated(x, "afresh.db") for x in days][-1]
+    result = migrated(pd.concat(days[1:]), "s.db")
+    assert (result.batches, result.contradicted) == (3, True)
+    assert result.curves["evidence"][1] == pytest.approx(expected.curves["evidence"][1])
+    assert not migrated(batch(2), "s.db", replace=2).contradicted
+
+
 @pytest.mark.parametrize(("had_ids", "has_ids"), [(False, True), (False, False), (True, False)])
 def test_a_batch_of_format_3_is_known_by_its_scores_where_ids_lack(migrated, had_ids, has_ids):
     content = json.loads(Path("s.json").read_text())

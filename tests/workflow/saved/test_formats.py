@@ -178,6 +178,17 @@ def test_a_format_4_file_holds_each_groups_certificate():
     assert (certificate.clusters, certificate.per) == (750, "cluster")
 
 
+def test_a_format_4_cascade_routes_by_its_written_threshold():
+    path = FIXTURES / "cascade_v4.json"
+    threshold = json.loads(path.read_text())["rule"]["thresholds"][0]
+    routes = workflow.route(path, {"small": MODEL})
+    top = special.softmax(np.float64(MODEL), -1).max(-1)
+    log_odds = np.log((1 - top) / top)
+    is_clear = abs(log_odds - threshold) > 1e-5  # of float32's rounding
+    assert_array_equal((routes.next == "large")[is_clear], (log_odds >= threshold)[is_clear])
+    assert is_clear.mean() > 0.99 and 0.2 < (routes.next == "large").mean() < 0.4
+
+
 def test_a_format_3_file_is_certified_at_its_target_and_keeps_its_state(run):
     """The state holds one batch of wrong labels, which raised the alarm."""
     rejector = workflow.Rejector.load(FIXTURES / "grouped_risk_v3.json")
