@@ -3,6 +3,9 @@ BIN := .venv/bin
 NATIVE := $(wildcard native/*)
 # Bytecode is written as the tests import it, which is quicker than compiling all that pip installs.
 PYTEST := OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -q -n 2 --dist worksteal
+# A target that meets the same program many times keeps it here, and starts with none.
+COMPILED = build/compiled/$@
+OPTIMISED = $(PYTEST) --optimised --compiled=$(COMPILED)
 # The values of the functions that have a kernel, and then how those behave under JAX's transforms.
 VALUES := tests/core/test_native.py tests/test_divergences.py tests/test_scores.py
 TRANSFORMS := tests/test_transforms.py -k "not test_transforms or divergences or scores"
@@ -17,7 +20,8 @@ test: .venv/.dev
 	$(PYTEST) -m "not slow"
 
 test-slow: .venv/.dev
-	$(PYTEST) -m slow
+	rm -rf $(COMPILED)
+	$(PYTEST) --compiled=$(COMPILED) -m slow
 
 # A quick run of each experiment, and the long simulations.
 test-experiments: .venv/.dev
@@ -26,11 +30,12 @@ test-experiments: .venv/.dev
 # Compiled as a user's program would be. Each kernel repeats only the tests that can tell it apart:
 # an instruction set changes values alone, and an accelerator's form changes no metric.
 test-kernels: .venv/.dev
-	JAXREJECT_KERNEL=jax $(PYTEST) --optimised $(EVERY_KERNEL_TEST)
-	JAXREJECT_KERNEL=native $(PYTEST) --optimised $(EVERY_KERNEL_TEST)
-	JAXREJECT_KERNEL=accelerator $(PYTEST) --optimised $(VALUES) $(TRANSFORMS)
+	rm -rf $(COMPILED)
+	JAXREJECT_KERNEL=jax $(OPTIMISED) $(EVERY_KERNEL_TEST)
+	JAXREJECT_KERNEL=native $(OPTIMISED) $(EVERY_KERNEL_TEST)
+	JAXREJECT_KERNEL=accelerator $(OPTIMISED) $(VALUES) $(TRANSFORMS)
 	for kernel in $$($(BIN)/python -c "from jaxreject._core import library; print(*library.load().sets[:-1])"); do \
-		JAXREJECT_KERNEL=$$kernel $(PYTEST) --optimised $(VALUES) || exit 1; \
+		JAXREJECT_KERNEL=$$kernel $(OPTIMISED) $(VALUES) || exit 1; \
 	done
 
 lint: .venv/.dev
