@@ -132,15 +132,17 @@ def from_log(
     )
 
 
+def both_predict(model: Outputs, reference: Outputs | None) -> bool:
+    return reference is not None and reference.predicts and model.predicts
+
+
 def judged_by(model: Outputs, reference: Outputs | None, has_labels: bool) -> JudgedBy | None:
     """A reference stands in for the labels only where nothing else can judge the model."""
     if model.is_graded:
         return "log"
     if has_labels:
         return "labels"
-    if reference is not None and reference.predicts and model.predicts:
-        return "reference"
-    return None
+    return "reference" if both_predict(model, reference) else None
 
 
 def check_judged(models: Sequence[Outputs], labels: Values | None, graded: bool) -> None:

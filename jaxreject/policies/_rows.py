@@ -85,10 +85,6 @@ class Rows:
         return len(self.model.shape) > 1 and self.weights is None and self.labels is None
 
     @property
-    def both_predict(self) -> bool:
-        return self.reference is not None and self.reference.predicts and self.model.predicts
-
-    @property
     def judged_by(self) -> JudgedBy | None:
         """What says whether the model is right, if anything does."""
         return outputs.judged_by(self.model, self.reference, has_labels=self.labels is not None)
@@ -101,7 +97,7 @@ class Rows:
             "costs": self.costs is not None,
             "losses": self.judged_by is not None,
             "more to learn from": self.reference is not None or self.features is not None,
-            "two predictions": self.both_predict,
+            "two predictions": outputs.both_predict(self.model, self.reference),
         }
         needs = {need for need in is_met if is_met[need]}
         if self.model.classes is None:
